@@ -1,0 +1,143 @@
+"""Time the library beside its peers and a flat copy of as many bytes."""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import get_args
+
+from attrs import evolve, frozen
+
+from benchmarks import chart, hardware
+from benchmarks.contenders import NAMES, OURS
+from benchmarks.contest import Contest, open_contest
+from benchmarks.problem import Placement, Problem
+from benchmarks.report import LEGEND, Report
+from benchmarks.sweep import sweep
+from benchmarks.worker import Settings
+from benchmarks.workloads import WORKLOADS
+
+
+@frozen
+class Mode:
+    """A subcommand, and its defaults."""
+
+    help: str
+    contenders: Sequence[str]
+    seconds: float
+    rounds: int
+    problems: Callable[[], list[Problem]] | None = None
+    worst: int = 1  # cases to name in each group's summary
+
+
+MODES = {
+    "workloads": Mode("shapes from real models (the default)", NAMES, 0.5, 5, WORKLOADS.copy),
+    "sweep": Mode("families of shapes, to find cliffs", ("ours", "flat"), 0.045, 3, sweep, 3),
+    "overheads": Mode("planning costs, and concats on busy cores", ("ours", "numpy"), 0.5, 5),
+}
+
+
+def _contenders(text: str) -> list[str]:
+    names = list(dict.fromkeys(text.split(",")))
+    if unknown := [name for name in names if name not in NAMES]:
+        raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(NAMES)}")
+    return names
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    commands = parser.add_subparsers(dest="mode", required=True)
+    for name, mode in MODES.items():
+        command = commands.add_parser(name, help=mode.help, description=mode.help)
+        command.set_defaults(contenders=mode.contenders, seconds=mode.seconds, rounds=mode.rounds)
+        add = command.add_argument
+        add("-c", "--contenders", type=_contenders, help=f"some of {','.join(NAMES)}")
+        add("-t", "--seconds", type=float, help="for each contender on each case (%(default)s)")
+        add("--rounds", type=_count, help="turns that share those seconds (%(default)s)")
+        add("--threads", type=_count, help="for all contenders, in place of their defaults")
+        add("--isa", choices=("portable", "avx2", "avx512"), help="cap ours, but not the others")
+        add("--markdown", action="store_true", help="print the tables as Markdown")
+        if mode.problems:
+            add("only", nargs="*", metavar="PATTERN", help="a group, name or group/name; may glob")
+            add("--list", action="store_true", help="print the cases and stop")
+            add(
+                "--buffers",
+                choices=get_args(Placement),
+                help="how far past a cache line buffers begin: 16 bytes as NumPy's do (the "
+                "default), not at all, one element, or one byte",
+            )
+            add("--json", type=Path, metavar="FILE", help="save every figure")
+            add("--chart", type=Path, metavar="FILE.svg", help="draw the results")
+    return parser
+
+
+def select(problems: list[Problem], patterns: Sequence[str]) -> list[Problem]:
+    """The problems that match any pattern, or all if there is none."""
+
+    def matches(p: Problem, pattern: str) -> bool:
+        return any(fnmatchcase(key, pattern) for key in (p.group, p.name, f"{p.group}/{p.name}"))
+
+    for pattern in patterns:
+        if not any(matches(p, pattern) for p in problems):
+            groups = ", ".join(dict.fromkeys(p.group for p in problems))
+            sys.exit(f"Nothing matches {pattern!r}. The groups are {groups}; --list has the names.")
+    return [p for p in problems if not patterns or any(matches(p, x) for x in patterns)]
+
+
+def _compare(contest: Contest, problems: list[Problem], options: argparse.Namespace) -> bool:
+    """Run and report the problems, and return whether ours got them all right."""
+    print(f"\n{LEGEND}")
+    width = max(len(label) for p in problems for label in (p.name, p.group))
+    report = Report(list(contest.versions), width, options.markdown)
+    for problem in problems:
+        placed = evolve(problem, placement=options.buffers or problem.placement)
+        report.add(contest.run(placed, options.seconds, options.rounds))
+    report.summarise(MODES[options.mode].worst)
+
+    machine, versions = hardware.describe(), contest.versions
+    if options.json:
+        settings = {key: vars(options)[key] for key in ("seconds", "rounds", "buffers")}
+        options.json.write_text(report.as_json(hardware=machine, contenders=versions, **settings))
+    if options.chart:
+        drawn = "; ".join(version for name, version in versions.items() if name != "split")
+        options.chart.write_text(chart.draw(report.results, [machine, drawn]), encoding="utf-8")
+    return not any(contender in OURS for _, contender, _ in report.faults())
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments or arguments[0] not in (*MODES, "-h", "--help"):
+        arguments = ["workloads", *arguments]
+    options = _parser().parse_args(arguments)
+    mode = MODES[options.mode]
+    problems = select(mode.problems(), options.only) if mode.problems else []
+    if problems and options.list:
+        print(*(f"{p.group}/{p.name}" for p in problems), sep="\n")
+        return 0
+
+    with open_contest(options.contenders, Settings(options.threads, options.isa)) as contest:
+        print(f"- hardware: {hardware.describe()}")
+        for name, version in contest.versions.items():
+            print(f"- {name}: {version}")
+        for name, failure in contest.absent.items():
+            print(f"- {name}: left out ({failure.reason})")
+        if contest.absent.keys() & OURS or not contest.workers:
+            return 1
+        if problems:
+            return 0 if _compare(contest, problems, options) else 1
+
+        from benchmarks import overheads  # it alone loads the library into this process
+
+        overheads.planning(options.seconds, options.rounds, options.markdown)
+        overheads.contention(contest, options.seconds, options.rounds, options.markdown)
+        return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

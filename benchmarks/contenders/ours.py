@@ -1,0 +1,75 @@
+"""This library: `execute`, validation included, on a primitive that was built beforehand."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import primitives
+from benchmarks.contenders.base import Contender, UnsupportedError
+from benchmarks.problem import Array, Problem, Tensor
+from benchmarks.timing import Timer, timer
+from memory import Memory, MemoryDesc, Quantization
+
+
+class Ours(Contender):
+    def __init__(self, threads: int | None) -> None:
+        if threads:
+            primitives.set_num_threads(threads)
+        isa = getattr(primitives.get_engine("cpu"), "isa", "")
+        self.version = f"tensor-primitives, {isa}, {primitives.get_num_threads()} threads"
+
+    def ways(self, problem: Problem, srcs: list[Array], dsts: list[Array]) -> dict[str, Timer]:
+        try:
+            pd = _operation(problem).init()
+        except primitives.Unimplemented as refusal:
+            raise UnsupportedError(str(refusal)) from refusal
+        inputs = list(map(_argument, problem.srcs, srcs))
+        outputs = list(map(_argument, problem.dsts, dsts))
+        execute = partial(
+            pd.build().execute,
+            inputs if problem.op == "concat" else inputs[0],
+            outputs if problem.op == "split" else outputs[0],
+        )
+        return {pd.name: timer(execute)}
+
+
+class OursSplitting(Ours):
+    """Runs each concat backwards."""
+
+    def restate(self, problem: Problem) -> Problem:
+        if problem.op != "concat" or problem.converts:
+            raise UnsupportedError("only a concat that keeps its values can be undone")
+        return problem.undone()
+
+
+def _operation(problem: Problem) -> Any:
+    srcs, dsts = list(map(_describe, problem.srcs)), list(map(_describe, problem.dsts))
+    quants = list(map(_quantization, problem.srcs))
+    match problem.op:
+        case "concat":
+            return primitives.ConcatDesc(srcs, problem.axis, dsts[0], src_quant=quants)
+        case "split":
+            return primitives.SplitDesc(srcs[0], problem.axis, dsts, src_quant=quants[0])
+        case "reorder":
+            return primitives.ReorderDesc(srcs[0], dsts[0], src_quant=quants[0])
+
+
+def _describe(tensor: Tensor) -> MemoryDesc:
+    return MemoryDesc(tensor.dims, tensor.dtype, tensor.tag)
+
+
+def _quantization(tensor: Tensor) -> Quantization | None:
+    if tensor.scale == 1:
+        return None
+    # Rounded to f32 beforehand, so that f64 arithmetic uses the same values as the model's.
+    scale = np.array(tensor.scale, np.float32)
+    return Quantization(scale.tolist(), axis=1 if scale.ndim else None)
+
+
+def _argument(tensor: Tensor, buffer: Array) -> Array | Memory:
+    """A NumPy array, as most callers have, unless the layout is beyond one."""
+    if tensor.blocks:
+        return Memory(_describe(tensor), buffer)
+    stored = buffer.view(tensor.numpy).reshape([tensor.dims[dim] for dim in tensor.order])
+    return stored.transpose(np.argsort(tensor.order))
