@@ -42,19 +42,18 @@ def pack(values: Array, tensor: Tensor) -> Array:
         axes_of.append(iter(range(len(shape), len(shape) + 1 + len(blocks))))
         shape += [size // math.prod(blocks), *blocks]
     order = [next(axes_of[dim]) for dim in tensor.order + [dim for dim, _ in tensor.blocks]]
-    stored: Array = values.reshape(shape).transpose(order)
-    return stored.ravel().view(np.uint8)
+    return values.reshape(shape).transpose(order).ravel().view(np.uint8)
 
 
 def convert(values: Array, src: Tensor, dst: Tensor) -> Array:
     if src.dtype == dst.dtype and src.scale == 1:
         return values
     real = np.float64 if "f64" in (src.dtype, dst.dtype) else np.float32
-    values = values.astype(real) * src.scales()
+    result: Array = values.astype(real) * src.scales()
     if dst.numpy.kind in "iu":
         limits = np.iinfo(dst.numpy)
-        values = np.rint(values).clip(limits.min, limits.max)
-    return values.astype(dst.numpy)
+        result = np.rint(result).clip(limits.min, limits.max)
+    return result.astype(dst.numpy)
 
 
 def solve(problem: Problem, values: list[Array]) -> list[Array]:
