@@ -1,0 +1,9 @@
+"""Where a tensor's elements lie, and the bytes that hold them."""
+
+from memory.desc import MemoryDesc
+from memory.dtypes import DataType
+from memory.memory import Memory
+from memory.quantization import Quantization
+from memory.scratchpad import Scratchpad
+
+__all__ = ["DataType", "Memory", "MemoryDesc", "Quantization", "Scratchpad"]

@@ -1,0 +1,79 @@
+"""Flat runs of bytes: allocated, borrowed, or on a device."""
+
+from __future__ import annotations
+
+import types
+import weakref
+from typing import Any
+
+import attrs
+import numpy as np
+
+from memory.checks import Ints
+from memory.dtypes import Array
+
+ALIGNMENT = 64
+HOST = "cpu"
+
+
+@attrs.frozen(eq=False)
+class DeviceBuffer:
+    """Bytes that the host cannot address. They stay valid while `owner` lives."""
+
+    ptr: int
+    nbytes: int
+    device: str
+    owner: object = attrs.field(default=None, repr=False)
+    readonly: bool = False
+
+
+def address_of(x: Array) -> int:
+    """The address of an array's element at index zero."""
+    return x.ctypes.data
+
+
+def array_at(
+    address: int,
+    shape: Ints,
+    strides: Ints | None = None,
+    *,
+    owner: object = None,
+    readonly: bool = True,
+) -> Array:
+    """Bytes at an address as an array, which keeps `owner` alive."""
+    interface = {
+        "version": 3,
+        "typestr": "|u1",
+        "data": (address, readonly),
+        "shape": shape,
+        "strides": strides,
+    }
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=owner))
+
+
+def allocate(nbytes: int, *, zeroed: bool = True) -> Array:
+    """Aligned host bytes. They come from NumPy, which asks for huge pages."""
+    raw = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
+    start = -address_of(raw) % ALIGNMENT
+    return raw[start : start + nbytes]
+
+
+def span_of(x: Array) -> Array:
+    """The bytes from an array's lowest address to its highest, gaps included."""
+    first, end = 0, x.itemsize if x.size else 0
+    for n, stride in zip(x.shape, x.strides, strict=True) if x.size else ():
+        if stride < 0:
+            first += (n - 1) * stride
+        else:
+            end += (n - 1) * stride
+    return array_at(
+        address_of(x) + first, (end - first,), owner=_pinned(x), readonly=not x.flags.writeable
+    )
+
+
+def _pinned(x: Array) -> tuple[Any, ...]:
+    """Keeps `x` alive and in place: NumPy will not resize an array that is weakly referenced."""
+    root = x
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    return x, weakref.ref(root)

@@ -1,0 +1,285 @@
+"""The memory descriptor."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+from typing import Any, SupportsIndex
+
+import attrs
+import numpy as np
+
+from memory import overlap, views
+from memory.checks import MAX_BLOCKS, MAX_BYTES, MAX_DIMS, Ints, IntsLike, integer, integers
+from memory.dtypes import Array, DataType, DataTypeLike
+from memory.layout import block_sizes, dense_strides, digits, outer_dims, place, stride_order
+from memory.tags import Blocks, parse_tag, spell_tag
+
+
+@attrs.frozen(init=False, repr=False, slots=False)
+class MemoryDesc:
+    """Where each element of a tensor lies in a buffer.
+
+    `layout` is a tag (`"nhwc"`, `"aBcd16b"`), strides in elements, or None for row-major. Dims
+    keep their logical order under every tag. `inner_blocks` are `(dim, size)` pairs, outermost
+    first; the stride of a blocked dim steps from one block to the next.
+    """
+
+    dims: Ints
+    dtype: DataType
+    strides: Ints
+    inner_blocks: Blocks
+    offset: int
+
+    padded_dims: Ints = attrs.field(eq=False)
+    #: The number of blocks along each dim: the dims themselves, in a plain layout.
+    outer_dims: Ints = attrs.field(eq=False)
+    #: The elements in one tile of the inner blocks.
+    tile: int = attrs.field(eq=False)
+    #: The number of elements, without padding.
+    size: int = attrs.field(eq=False)
+    #: The bytes that the tensor spans, counted from its element at index zero: `(first, end)`.
+    reach: tuple[int, int] = attrs.field(eq=False)
+    #: The least buffer that holds the tensor, offset included.
+    nbytes: int = attrs.field(eq=False)
+    #: Every field but the offset, which plans do not depend on.
+    structure: Hashable = attrs.field(eq=False)
+
+    def __init__(
+        self,
+        dims: IntsLike,
+        dtype: DataTypeLike,
+        layout: str | IntsLike | None = None,
+        *,
+        inner_blocks: Iterable[IntsLike] = (),
+        offset: SupportsIndex = 0,
+    ) -> None:
+        dims = integers("dims", dims)
+        rank = len(dims)
+        if not 1 <= rank <= MAX_DIMS:
+            raise ValueError(f"a tensor has 1 to {MAX_DIMS} dims, not {rank}")
+        if min(dims) < 0:
+            raise ValueError(f"dim {dims.index(min(dims))} is negative: {min(dims)}")
+        blocks = _read_blocks(inner_blocks, rank)
+        if layout is None:
+            strides = dense_strides(dims, range(rank), blocks)
+        elif isinstance(layout, str):
+            order, tag_blocks = parse_tag(layout)
+            if len(order) != rank:
+                raise ValueError(f"tag {layout!r} has {len(order)} dims, but {dims} has {rank}")
+            if blocks and blocks != tag_blocks:
+                raise ValueError(f"inner_blocks {blocks} contradict the tag {layout!r}")
+            strides, blocks = dense_strides(dims, order, tag_blocks), tag_blocks
+        else:
+            strides = integers("strides", layout, rank)
+        if not isinstance(dtype, DataType):
+            dtype = DataType(dtype)
+        self._derive(dims, dtype, strides, blocks, integer("offset", offset))
+
+    @classmethod
+    def _of(
+        cls, dims: Ints, dtype: DataType, strides: Ints, blocks: Blocks, offset: int = 0
+    ) -> MemoryDesc:
+        """The constructor, for fields that are known to be well formed."""
+        desc = object.__new__(cls)
+        desc._derive(dims, dtype, strides, blocks, offset)
+        return desc
+
+    def _derive(
+        self, dims: Ints, dtype: DataType, strides: Ints, blocks: Blocks, offset: int
+    ) -> None:
+        outer, padded, tile = dims, dims, 1
+        if blocks:
+            sizes = block_sizes(len(dims), blocks)
+            outer, tile = outer_dims(dims, blocks), math.prod(sizes)
+            padded = tuple(map(operator.mul, outer, sizes))
+        size, itemsize = math.prod(dims), dtype.itemsize
+        first = end = 0
+        if size:
+            end = tile
+            for n, stride in zip(outer, strides, strict=True):
+                if stride < 0:
+                    first += (n - 1) * stride
+                else:
+                    end += (n - 1) * stride
+        if offset + first < 0:
+            raise ValueError(f"offset is {offset}, but strides {strides} need {-first} or more")
+        if max(offset + end, size, tile, *padded, *strides, -min(strides)) * itemsize >= MAX_BYTES:
+            raise ValueError(f"dims {dims} with strides {strides} exceed 2**62 bytes")
+        vars(self).update(
+            dims=dims,
+            dtype=dtype,
+            strides=strides,
+            inner_blocks=blocks,
+            offset=offset,
+            padded_dims=padded,
+            outer_dims=outer,
+            tile=tile,
+            size=size,
+            reach=(first * itemsize, end * itemsize),
+            nbytes=(offset + end) * itemsize if size else 0,
+            structure=(dims, dtype, strides, blocks),
+        )
+
+    @classmethod
+    def from_array(cls, x: Array) -> MemoryDesc:
+        """The layout of a NumPy array. The offset counts from its lowest address."""
+        if not isinstance(x, np.ndarray):
+            raise TypeError(f"expected a NumPy array, not {type(x).__name__}")
+        dtype, x = DataType(x.dtype), np.atleast_1d(x)
+        strides, offset = [], 0
+        for dim, (n, nbytes) in enumerate(zip(x.shape, x.strides, strict=True)):
+            stride, rest = divmod(nbytes, dtype.itemsize)
+            if rest and n > 1 and x.size:
+                raise ValueError(
+                    f"dim {dim} has a stride of {nbytes} bytes, which is not a whole number "
+                    f"of {dtype.itemsize}-byte elements"
+                )
+            strides.append(stride)
+            if stride < 0 and x.size:
+                offset -= (n - 1) * stride
+        return cls(x.shape, dtype, strides, offset=offset)
+
+    # Queries
+
+    @property
+    def ndim(self) -> int:
+        """The number of dims."""
+        return len(self.dims)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether strides alone describe the layout, with no inner blocks."""
+        return not self.inner_blocks
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements fill the bytes that they span: no gap, padding or repeat."""
+        first, end = self.reach
+        return end - first == self.size * self.dtype.itemsize and not self.overlaps_itself
+
+    @cached_property
+    def overlaps_itself(self) -> bool:
+        """Whether two indices share an address, as under a stride of zero."""
+        return self.size > 0 and overlap.overlaps_itself(self.outer_dims, self.strides, self.tile)
+
+    @cached_property
+    def tag(self) -> str | None:
+        """The tag that gives this layout, or None if there is none."""
+        order = stride_order(self.strides, self.outer_dims)
+        dense = dense_strides(self.dims, order, self.inner_blocks)
+        for n, stride, expected in zip(self.outer_dims, self.strides, dense, strict=True):
+            if n > 1 and stride != expected:
+                return None
+        return spell_tag(order, self.inner_blocks)
+
+    @cached_property
+    def signature(self) -> Hashable:
+        """Equal for descriptors that `match`."""
+        blocked = {dim for dim, size in self.inner_blocks if size > 1}
+        kept = [dim for dim, n in enumerate(self.dims) if n != 1 or dim in blocked]
+        return (
+            self.dtype,
+            tuple([self.dims[d] for d in kept]),
+            tuple([self.strides[d] if self.size and self.outer_dims[d] > 1 else 0 for d in kept]),
+            tuple([(kept.index(d), size) for d, size in self.inner_blocks if size > 1]),
+        )
+
+    @cached_property
+    def _contiguous_bytes(self) -> int:
+        """The bytes from the element at index zero on, or -1 if they are not all the tensor's."""
+        return self.reach[1] if self.is_dense and not self.reach[0] else -1
+
+    def matches(self, other: MemoryDesc) -> bool:
+        """Equality, but for the offset, dims of size 1 and strides that address nothing."""
+        return self.signature == other.signature
+
+    def offset_of(self, index: IntsLike) -> int:
+        """Where the element at `index` lies, in elements from the start of the buffer."""
+        offset = self.offset
+        for dim, i in enumerate(integers("index", index, self.ndim)):
+            if not 0 <= i < self.padded_dims[dim]:
+                raise ValueError(f"index {i} is outside dim {dim}, of size {self.dims[dim]}")
+            offset += place(i, digits(dim, self.strides[dim], self.inner_blocks))
+        return offset
+
+    # Views
+
+    def submemory(self, dims: IntsLike, offsets: IntsLike) -> MemoryDesc:
+        """The box of `dims` elements that starts at `offsets`. It may not cut through a block."""
+        dims, offsets = integers("dims", dims, self.ndim), integers("offsets", offsets, self.ndim)
+        shift = views.box_offset(self.dims, self.strides, self.inner_blocks, dims, offsets)
+        offset = self.offset + shift
+        if 0 in dims:  # An empty box may start one step outside the buffer.
+            offset = max(offset, 0)
+        return self._of(dims, self.dtype, self.strides, self.inner_blocks, offset)
+
+    def transpose(self, axes: IntsLike | None = None) -> MemoryDesc:
+        """The same elements with dim `axes[i]` as dim `i`, as in NumPy."""
+        rank = self.ndim
+        given = range(rank)[::-1] if axes is None else integers("axes", axes, rank)
+        order = [axis + rank if axis < 0 else axis for axis in given]
+        if sorted(order) != list(range(rank)):
+            raise ValueError(f"axes {given} are no permutation of {rank} dims")
+        return self._of(
+            tuple(self.dims[dim] for dim in order),
+            self.dtype,
+            tuple(self.strides[dim] for dim in order),
+            tuple((order.index(dim), size) for dim, size in self.inner_blocks),
+            self.offset,
+        )
+
+    def reshape(self, dims: IntsLike) -> MemoryDesc:
+        """The same elements, in the same row-major order, under other dims. One may be -1."""
+        dims = views.resolve_dims(integers("dims", dims), self.size)
+        if not self.size:
+            return MemoryDesc(dims, self.dtype, offset=self.offset)
+        strides, blocks = views.reshaped(self.dims, self.strides, self.inner_blocks, dims)
+        return MemoryDesc(dims, self.dtype, strides, inner_blocks=blocks, offset=self.offset)
+
+    def with_dtype(self, dtype: DataTypeLike) -> MemoryDesc:
+        """The same layout, counted in elements of another type."""
+        return self._of(self.dims, DataType(dtype), self.strides, self.inner_blocks, self.offset)
+
+    # Text and pickles
+
+    def __str__(self) -> str:
+        layout = self.tag or f"strides={self.strides}"
+        if self.inner_blocks and not self.tag:
+            layout += f" blocks={self.inner_blocks}"
+        offset = f" +{self.offset}" if self.offset else ""
+        return f"{'x'.join(map(str, self.dims))} {self.dtype} {layout}{offset}"
+
+    def __repr__(self) -> str:
+        layout = repr(self.tag or self.strides)
+        if self.inner_blocks and not self.tag:
+            layout += f", inner_blocks={self.inner_blocks}"
+        offset = f", offset={self.offset}" if self.offset else ""
+        return f"MemoryDesc({self.dims}, {self.dtype.name!r}, {layout}{offset})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A pickle holds the constructor's arguments, so it lasts as long as the public API does.
+        return {
+            "dims": self.dims,
+            "dtype": self.dtype.name,
+            "layout": self.strides,
+            "inner_blocks": self.inner_blocks,
+            "offset": self.offset,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        MemoryDesc.__init__(self, **state)
+
+
+def _read_blocks(given: Iterable[IntsLike], rank: int) -> Blocks:
+    blocks = []
+    for block in given:
+        pair = integers("each of inner_blocks", block)
+        if len(pair) != 2 or not 0 <= pair[0] < rank or pair[1] < 1:
+            raise ValueError(f"inner block {pair} is not (one of {rank} dims, a positive size)")
+        blocks.append((pair[0], pair[1]))
+    if len(blocks) > MAX_BLOCKS:
+        raise ValueError(f"a layout has up to {MAX_BLOCKS} inner blocks, not {len(blocks)}")
+    return tuple(blocks)

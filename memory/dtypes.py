@@ -1,0 +1,73 @@
+"""The element types."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+Array: TypeAlias = npt.NDArray[Any]
+
+
+class DataType(enum.Enum):
+    """An element type. `DataType(x)` takes a member, its name or a NumPy dtype."""
+
+    numpy: np.dtype[Any]
+    itemsize: int
+
+    f64 = "f64", np.float64
+    f32 = "f32", np.float32
+    f16 = "f16", np.float16
+    bf16 = "bf16", ml_dtypes.bfloat16
+    f8_e4m3 = "f8_e4m3", ml_dtypes.float8_e4m3fn
+    f8_e5m2 = "f8_e5m2", ml_dtypes.float8_e5m2
+    s64 = "s64", np.int64
+    s32 = "s32", np.int32
+    s16 = "s16", np.int16
+    s8 = "s8", np.int8
+    u64 = "u64", np.uint64
+    u32 = "u32", np.uint32
+    u16 = "u16", np.uint16
+    u8 = "u8", np.uint8
+    bool = "bool", np.bool_
+    c64 = "c64", np.complex64
+    c128 = "c128", np.complex128
+
+    def __new__(cls, name: str, scalar: Any = None) -> DataType:
+        member = object.__new__(cls)
+        member._value_ = name
+        member.numpy = np.dtype(scalar)
+        member.itemsize = member.numpy.itemsize
+        return member
+
+    @classmethod
+    def _missing_(cls, value: Any) -> DataType:
+        # Of NumPy's spellings only the long ones pass: its "f8" is f64, and its "i8" is s64.
+        found = None
+        if isinstance(value, str):
+            found = _BY_NUMPY_NAME.get(value)
+        elif isinstance(value, np.dtype | type):
+            found = _BY_NUMPY.get(np.dtype(value))
+        if found is None:
+            raise ValueError(f"dtype {value!r} is none of {' '.join(cls.__members__)}")
+        return found
+
+    # Members are singletons, and Enum's own hash is a Python call in every cache lookup.
+    __hash__ = object.__hash__
+
+    def __str__(self) -> str:
+        return self.name
+
+    __repr__ = __str__
+
+
+DataTypeLike: TypeAlias = DataType | str | np.dtype[Any] | type
+
+INTEGERS = frozenset(dtype for dtype in DataType if dtype.numpy.kind in "iu")
+REALS = frozenset(DataType) - {DataType.bool, DataType.c64, DataType.c128}
+
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DataType}
+_BY_NUMPY_NAME = {dtype.numpy.name: dtype for dtype in DataType}

@@ -1,0 +1,167 @@
+"""A descriptor together with the bytes that it describes."""
+
+from __future__ import annotations
+
+from typing import Any, SupportsIndex
+
+import attrs
+import numpy as np
+
+from memory.buffers import HOST, DeviceBuffer, address_of, allocate, array_at, span_of
+from memory.checks import integer
+from memory.desc import MemoryDesc
+from memory.dtypes import Array
+
+
+@attrs.frozen(init=False, repr=False, eq=False, slots=False)
+class Memory:
+    """A tensor in a buffer.
+
+    It borrows `buffer` (a NumPy array, or any object with the buffer protocol) without a copy or
+    a write. With no buffer it allocates zeroed, 64-byte-aligned host memory.
+    """
+
+    desc: MemoryDesc
+    #: All of the bytes: a flat `uint8` array on the host, a `DeviceBuffer` elsewhere.
+    buffer: Any
+    #: The address of the buffer's first byte.
+    ptr: int
+    #: `"cpu"`, or an engine and an index such as `"cuda:0"`.
+    device: str
+
+    def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
+        if not isinstance(desc, MemoryDesc):
+            raise TypeError(f"desc must be a MemoryDesc, not {type(desc).__name__}")
+        if buffer is None:
+            buffer = allocate(desc.nbytes)
+        elif not isinstance(buffer, DeviceBuffer):
+            buffer = _borrow(buffer, desc)
+        self._hold(desc, buffer)
+
+    @classmethod
+    def _of(cls, desc: MemoryDesc, buffer: Array | DeviceBuffer) -> Memory:
+        """The constructor, for a buffer that is flat and private already."""
+        memory = object.__new__(cls)
+        memory._hold(desc, buffer)
+        return memory
+
+    def _hold(self, desc: MemoryDesc, buffer: Array | DeviceBuffer) -> None:
+        if buffer.nbytes < desc.nbytes:
+            raise ValueError(
+                f"the buffer has {buffer.nbytes} bytes, but {desc} needs {desc.nbytes}"
+            )
+        if isinstance(buffer, DeviceBuffer):
+            ptr, device = buffer.ptr, buffer.device
+        else:
+            ptr, device = address_of(buffer), HOST
+        vars(self).update(
+            desc=desc,
+            buffer=buffer,
+            ptr=ptr,
+            device=device,
+            # All that native code reads of an argument, for the price of one attribute.
+            _argument=(desc, buffer, desc.offset * desc.dtype.itemsize),
+        )
+
+    @classmethod
+    def from_array(cls, x: Any) -> Memory:
+        """The memory of a NumPy array, in the array's own layout and with no copy."""
+        return cls._of(MemoryDesc.from_array(x), span_of(x))
+
+    @classmethod
+    def from_pointer(
+        cls,
+        desc: MemoryDesc,
+        ptr: SupportsIndex,
+        nbytes: SupportsIndex | None = None,
+        owner: object = None,
+        *,
+        device: str = HOST,
+        readonly: bool = False,
+    ) -> Memory:
+        """The `nbytes` bytes at `ptr` (by default `desc.nbytes`), valid while `owner` lives.
+
+        Nothing can check that the bytes are there: a false pointer crashes the interpreter.
+        """
+        ptr = integer("ptr", ptr)
+        nbytes = desc.nbytes if nbytes is None else integer("nbytes", nbytes)
+        if nbytes < 0 or not (1 if nbytes else 0) <= ptr < 2**64 - nbytes:
+            raise ValueError(f"{nbytes} bytes at {ptr:#x} are no range of addresses")
+        if device != HOST:
+            return cls(desc, DeviceBuffer(ptr, nbytes, device, owner, readonly))
+        if not nbytes:
+            return cls(desc, bytearray())
+        return cls(desc, array_at(ptr, (nbytes,), owner=owner, readonly=readonly))
+
+    @property
+    def origin(self) -> int:
+        """The address of the element at index zero."""
+        return self.ptr + self.desc.offset * self.desc.dtype.itemsize
+
+    @property
+    def readonly(self) -> bool:
+        """Whether the buffer may not be written."""
+        if isinstance(self.buffer, DeviceBuffer):
+            return self.buffer.readonly
+        return not self.buffer.flags.writeable
+
+    def view(self, desc: MemoryDesc, *, byte_offset: SupportsIndex = 0) -> Memory:
+        """The same bytes, from `byte_offset` on, under another descriptor."""
+        if not isinstance(desc, MemoryDesc):
+            raise TypeError(f"desc must be a MemoryDesc, not {type(desc).__name__}")
+        start, nbytes = integer("byte_offset", byte_offset), self.buffer.nbytes
+        if not 0 <= start <= nbytes:
+            raise ValueError(f"byte_offset {start} is outside the buffer of {nbytes} bytes")
+        if isinstance(self.buffer, DeviceBuffer):
+            rest = attrs.evolve(self.buffer, ptr=self.ptr + start, nbytes=nbytes - start)
+            return self._of(desc, rest)
+        return self._of(desc, self.buffer[start:])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        desc = self.desc
+        self._require_host("is no NumPy array")
+        if not desc.is_plain:
+            raise ValueError(f"{desc} is blocked, and an array cannot be: reorder it first")
+        itemsize = desc.dtype.itemsize
+        strides = [stride * itemsize if desc.size else 0 for stride in desc.strides]
+        start = desc.offset * itemsize if desc.size else 0
+        view: Array = np.ndarray(desc.dims, desc.dtype.numpy, self.buffer, start, strides)
+        return np.array(view, dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._require_host("cannot be pickled")
+        return _restore, (self.desc, self.buffer[: self.desc.nbytes])
+
+    def __repr__(self) -> str:
+        return f"<Memory {self.desc} on {self.device}>"
+
+    def _require_host(self, consequence: str) -> None:
+        if self.device != HOST:
+            raise TypeError(f"memory on {self.device} {consequence}: download it first")
+
+
+def _restore(desc: MemoryDesc, data: Array) -> Memory:
+    """Pickles name this function, so it keeps its name, its module and its arguments."""
+    buffer = allocate(data.nbytes, zeroed=False)
+    buffer[:] = data
+    return Memory._of(desc, buffer)
+
+
+def _borrow(buffer: Any, desc: MemoryDesc) -> Array:
+    if not isinstance(buffer, np.ndarray):
+        try:
+            buffer = np.asarray(memoryview(buffer))
+        except TypeError:
+            raise TypeError(
+                f"buffer must be a NumPy array or bytes-like, not {type(buffer).__name__}"
+            ) from None
+    if buffer.dtype.hasobject:
+        raise TypeError(f"a buffer of dtype {buffer.dtype} holds objects, not bytes")
+    span = span_of(buffer)
+    # The gaps of a strided array are not its to lend, so only its own layout may go over it.
+    if span.nbytes != buffer.nbytes and MemoryDesc.from_array(buffer).signature != desc.signature:
+        raise ValueError(
+            f"the buffer is not contiguous (its strides are {buffer.strides} bytes), "
+            f"and {desc} is not its layout"
+        )
+    return span
