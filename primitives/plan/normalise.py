@@ -1,0 +1,70 @@
+"""The simplest loops that move the same elements to the same places."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+
+from memory.checks import Ints
+from primitives.plan.steps import Loop, Nest, Run, RunTable
+
+by_dst_stride = operator.itemgetter(2)
+
+
+def normalise(nest: Nest) -> Nest:
+    """The nest without unit loops, walking its destination upwards, with neighbours merged."""
+    action, src, dst, src_offset, dst_offset, loops, src_scale, dst_scale, value = nest
+    kept = []
+    for loop in loops:
+        if loop.size == 1:
+            continue
+        if loop.dst < 0:
+            last = loop.size - 1
+            src_offset += last * loop.src
+            dst_offset += last * loop.dst
+            src_scale += last * loop.src_scale
+            dst_scale += last * loop.dst_scale
+            loop = Loop(loop.size, -loop.src, -loop.dst, -loop.src_scale, -loop.dst_scale)
+        kept.append(loop)
+    kept.sort(key=by_dst_stride, reverse=True)
+    return Nest(action, src, dst, src_offset, dst_offset, merge(kept), src_scale, dst_scale, value)
+
+
+def merge(loops: Iterable[Loop]) -> tuple[Loop, ...]:
+    """Each loop that just continues its inner neighbour, folded into that neighbour."""
+    merged: list[Loop] = []
+    for loop in loops:
+        n, src, dst, src_scale, dst_scale = loop
+        if merged and merged[-1][1:] == (n * src, n * dst, n * src_scale, n * dst_scale):
+            merged[-1] = Loop(merged[-1].size * n, src, dst, src_scale, dst_scale)
+        else:
+            merged.append(loop)
+    return tuple(merged)
+
+
+def normalise_table(counts: Ints, runs: Sequence[Run], slots: tuple[str, ...]) -> RunTable:
+    """A run table with the outer loops merged wherever every run allows it."""
+    kept, sizes = [], []
+    for d, count in enumerate(counts):
+        if kept and all(
+            run.src_strides[d - 1] == count * run.src_strides[d]
+            and run.dst_strides[d - 1] == count * run.dst_strides[d]
+            for run in runs
+        ):
+            kept[-1], sizes[-1] = d, sizes[-1] * count
+        else:
+            kept.append(d)
+            sizes.append(count)
+    if len(kept) < len(counts):
+        runs = [
+            Run(*run[:5], tuple([srcs[d] for d in kept]), tuple([dsts[d] for d in kept]))
+            for run in runs
+            for srcs, dsts in [run[5:]]
+        ]
+    if kept and all(run.src_strides[-1] == run.dst_strides[-1] == run.nbytes for run in runs):
+        count = sizes.pop()
+        runs = [
+            Run(*run[:4], run.nbytes * count, run.src_strides[:-1], run.dst_strides[:-1])
+            for run in runs
+        ]
+    return RunTable(tuple(sizes), tuple(runs), slots)

@@ -1,0 +1,157 @@
+"""The data of a plan. It holds no pointers and no scale values.
+
+Buffers go by their index among the plan's sources or destinations. Offsets and strides count
+bytes, from the buffer's element at index zero. No two steps write the same byte, and none reads
+what another writes, so an engine may run them in any order or all at once.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Container, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import attrs
+
+from memory import MemoryDesc, Scratchpad
+from memory.checks import Ints
+
+
+class Action(enum.Enum):
+    """What a nest does to each element."""
+
+    #: Move the bits.
+    COPY = "copy"
+    #: Change the type: exactly between integers, and otherwise through f32 or f64.
+    CAST = "cast"
+    #: Compute `(src - src_zero) * (src_scale / dst_scale) + dst_zero`, in f32 or f64.
+    QUANTIZE = "quantize"
+    #: Write a constant.
+    FILL = "fill"
+
+    __hash__ = object.__hash__
+
+
+class Scales(NamedTuple):
+    """Where a tensor's scales and zero points lie among the operands.
+
+    The operands are a float64 array of two rows, scales above zero points, which the primitive
+    holds. The values of index `i` along `axis` are in column `first + i`.
+    """
+
+    first: int = 0
+    axis: int | None = None
+
+
+class Loop(NamedTuple):
+    """`size` steps, each of `src` and `dst` bytes and of so many columns of the operands."""
+
+    size: int
+    src: int
+    dst: int
+    src_scale: int = 0
+    dst_scale: int = 0
+
+
+class Nest(NamedTuple):
+    """Strided loops, outermost first, around an action on one element."""
+
+    action: Action
+    #: None in a fill.
+    src: int | None
+    dst: int
+    src_offset: int
+    dst_offset: int
+    loops: tuple[Loop, ...]
+    #: The first element's columns in the operands.
+    src_scale: int = 0
+    dst_scale: int = 0
+    #: The element that a fill writes.
+    value: bytes = b""
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod([loop.size for loop in self.loops])
+
+    def __str__(self) -> str:
+        src = "0x" + self.value[::-1].hex() if self.src is None else f"src {self.src}"
+        offset = "" if self.src is None else f" {self.src_offset:+}"
+        loops = " x ".join(f"{size} ({src}, {dst})" for size, src, dst, _, _ in self.loops)
+        return (
+            f"{self.action.value} {src}{offset} -> dst {self.dst} {self.dst_offset:+}: {loops or 1}"
+        )
+
+
+class Run(NamedTuple):
+    """Contiguous bytes to copy, with their strides in each of a run table's outer loops."""
+
+    src: int
+    dst: int
+    src_offset: int
+    dst_offset: int
+    nbytes: int
+    src_strides: Ints
+    dst_strides: Ints
+
+
+class RunTable(NamedTuple):
+    """Runs that are copied once in each iteration of the same outer loops."""
+
+    counts: Ints
+    runs: tuple[Run, ...]
+    #: The scratchpad's slots for this table, among `iptrs`, `optrs`, `nelems`, `istrides` and
+    #: `ostrides`. An engine that passes tables in another way may ignore them.
+    slots: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lengths = ", ".join(str(run.nbytes) for run in self.runs[:8])
+        more = ", ..." * (len(self.runs) > 8)
+        times = " x ".join(map(str, self.counts)) or "1"
+        return f"{times} times {len(self.runs)} runs of {lengths}{more} bytes"
+
+
+@attrs.frozen(eq=False, slots=False)
+class Plan:
+    """Steps that move elements from sources to destinations."""
+
+    srcs: tuple[MemoryDesc, ...]
+    dsts: tuple[MemoryDesc, ...]
+    steps: tuple[Nest | RunTable, ...]
+    scratchpad: Scratchpad = attrs.Factory(Scratchpad)
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The number of bytes that it writes."""
+        total = 0
+        for step in self.steps:
+            if isinstance(step, Nest):
+                total += step.size * self.dsts[step.dst].dtype.itemsize
+            else:
+                total += math.prod(step.counts) * sum([run.nbytes for run in step.runs])
+        return total
+
+    def nests(self) -> Iterator[Nest]:
+        """The whole plan as nests, for an engine that has no use for run tables."""
+        for step in self.steps:
+            if isinstance(step, Nest):
+                yield step
+                continue
+            for run in step.runs:
+                size = self.dsts[run.dst].dtype.itemsize
+                outer = map(Loop, step.counts, run.src_strides, run.dst_strides)
+                loops = (*outer, Loop(run.nbytes // size, size, size))
+                yield Nest(Action.COPY, run.src, run.dst, run.src_offset, run.dst_offset, loops)
+
+    def without(self, pairs: Container[tuple[int | None, int]]) -> Plan:
+        """The plan less all that moves between the given `(src, dst)` pairs of buffers."""
+        steps: list[Nest | RunTable] = []
+        for step in self.steps:
+            if isinstance(step, Nest):
+                if (step.src, step.dst) not in pairs:
+                    steps.append(step)
+            elif runs := tuple(run for run in step.runs if (run.src, run.dst) not in pairs):
+                steps.append(step._replace(runs=runs))
+        return attrs.evolve(self, steps=tuple(steps))
