@@ -1,0 +1,37 @@
+"""Concat, split and reorder tensors of any layout and type, at the speed of a plain copy."""
+
+from memory import Quantization
+from primitives import plan
+from primitives.caching import cache
+from primitives.engine import Call, Engine, Kernel, get_engine
+from primitives.engines.cpu.threads import get_num_threads, set_num_threads
+from primitives.errors import Unimplemented
+from primitives.operation import OpDesc, Placement, register_implementation
+from primitives.ops.concat import ConcatDesc
+from primitives.ops.reorder import ReorderDesc
+from primitives.ops.split import SplitDesc
+from primitives.primitive import Primitive
+from primitives.primitive_desc import PrimitiveDesc
+from primitives.stream import Stream
+
+__all__ = [
+    "Call",
+    "ConcatDesc",
+    "Engine",
+    "Kernel",
+    "OpDesc",
+    "Placement",
+    "Primitive",
+    "PrimitiveDesc",
+    "Quantization",
+    "ReorderDesc",
+    "SplitDesc",
+    "Stream",
+    "Unimplemented",
+    "cache",
+    "get_engine",
+    "get_num_threads",
+    "plan",
+    "register_implementation",
+    "set_num_threads",
+]

@@ -1,0 +1,1 @@
+"""The engines. `get_engine` loads each by name."""

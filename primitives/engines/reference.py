@@ -1,0 +1,90 @@
+"""The reference engine: what a plan means, in NumPy."""
+
+from __future__ import annotations
+
+import attrs
+import numpy as np
+
+from memory import DataType, Memory
+from memory.dtypes import INTEGERS, Array
+from primitives.engine import Call, Engine, Kernel
+from primitives.plan import Action, Nest, Plan
+
+
+class ReferenceEngine(Engine):
+    """Slow and plain. Every other engine must give the same bits."""
+
+    name = "reference"
+
+    def compile(self, plan: Plan) -> Kernel:
+        return ReferenceKernel(plan)
+
+
+@attrs.frozen
+class ReferenceKernel(Kernel):
+    """Runs one nest after another, each as an assignment between strided views."""
+
+    needs_scratchpad = False
+
+    plan: Plan
+
+    def run(self, call: Call) -> None:
+        for nest in self.plan.nests():
+            to = self.plan.dsts[nest.dst].dtype
+            dst = _view(call.dsts[nest.dst], to, nest.dst_offset, nest, "dst")
+            if nest.src is None:
+                _bits(dst)[...] = np.frombuffer(nest.value, _bits(dst).dtype)[0]
+                continue
+            of = self.plan.srcs[nest.src].dtype
+            src = _view(call.srcs[nest.src], of, nest.src_offset, nest, "src")
+            if nest.action is Action.COPY:
+                _bits(dst)[...] = _bits(src)
+            elif nest.action is Action.CAST and of in INTEGERS and to in INTEGERS:
+                ins, outs = np.iinfo(of.numpy), np.iinfo(to.numpy)
+                dst[...] = np.clip(src, max(ins.min, outs.min), min(ins.max, outs.max))
+            else:
+                with np.errstate(all="ignore"):
+                    dst[...] = _rounded(_computed(src, to, nest, call.operands), to)
+
+
+def _computed(src: Array, to: DataType, nest: Nest, operands: Array | None) -> Array:
+    work = np.float64 if 8 in (src.itemsize, to.itemsize) else np.float32
+    x = src.astype(work)
+    if nest.action is Action.CAST:
+        return x
+    if operands is None:
+        raise ValueError("the plan quantizes, but the operation has no scales")
+    src_scale, src_zero = _columns(operands.astype(work), nest.src_scale, nest, "src_scale")
+    dst_scale, dst_zero = _columns(operands.astype(work), nest.dst_scale, nest, "dst_scale")
+    result: Array = (x - src_zero) * (src_scale / dst_scale) + dst_zero
+    return result
+
+
+def _rounded(x: Array, to: DataType) -> Array:
+    if to not in INTEGERS:
+        return x.astype(to.numpy)
+    # The largest integer may have no float of its own, but the power of two above it has.
+    limits, x = np.iinfo(to.numpy), np.rint(np.nan_to_num(x))
+    above = x >= float(limits.max + 1)
+    whole = np.where(above, 0, np.maximum(x, limits.min)).astype(to.numpy)
+    return np.where(above, to.numpy.type(limits.max), whole)
+
+
+def _view(memory: Memory, dtype: DataType, offset: int, nest: Nest, side: str) -> Array:
+    """One side of a nest. NumPy refuses a view that leaves the buffer."""
+    shape = [loop.size for loop in nest.loops]
+    strides = [getattr(loop, side) for loop in nest.loops]
+    start = memory.origin - memory.ptr + offset
+    return np.ndarray(shape, dtype.numpy, memory.buffer, start, strides)
+
+
+def _columns(operands: Array, first: int, nest: Nest, side: str) -> Array:
+    """The scales and the zero points of a nest's elements, ready to broadcast."""
+    steps = [getattr(loop, side) for loop in nest.loops]
+    shape = [loop.size if step else 1 for loop, step in zip(nest.loops, steps, strict=True)]
+    strides = [operands.strides[0], *(step * operands.itemsize for step in steps)]
+    return np.ndarray([2, *shape], operands.dtype, operands, first * operands.itemsize, strides)
+
+
+def _bits(x: Array) -> Array:
+    return x.view(f"u{x.itemsize}" if x.itemsize <= 8 else f"V{x.itemsize}")

@@ -1,0 +1,34 @@
+"""Reorder: the same tensor in another layout or type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from memory import MemoryDesc, Quantization
+from primitives.arithmetic import Placement
+from primitives.operation import OpDesc, read_descs, require_dims
+from primitives.ops.general import General
+
+
+class ReorderDesc(OpDesc):
+    """Move a tensor between any two descriptors of the same dims."""
+
+    name = "reorder"
+    implementations = (General,)
+
+    def __init__(
+        self,
+        src: MemoryDesc,
+        dst: MemoryDesc,
+        *,
+        src_quant: Quantization | None = None,
+        dst_quant: Quantization | None = None,
+    ) -> None:
+        (src,), (dst,) = read_descs("source", [src]), read_descs("destination", [dst])
+        require_dims("dst", dst.dims, "src", src.dims)
+        self.describe([src], [dst], src_quant=src_quant, dst_quant=dst_quant)
+
+    def placements(self) -> Iterator[Placement]:
+        dims = self.srcs[0].dims
+        origin = (0,) * len(dims)
+        yield Placement(0, 0, dims, origin, origin)

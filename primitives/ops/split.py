@@ -1,0 +1,74 @@
+"""Split: concat's mirror."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import SupportsIndex
+
+from memory import MemoryDesc, Quantization
+from memory.checks import Ints, integer
+from memory.layout import dense_strides, outer_dims, stride_order
+from primitives.arithmetic import Placement, QuantLike
+from primitives.operation import OpDesc, read_axis, read_descs, require_dims
+from primitives.ops.general import General
+from primitives.ops.simple import SimpleSplit
+
+
+class SplitDesc(OpDesc):
+    """Cut `src` along `axis` into `dsts`, each a descriptor or a size.
+
+    A size stands for a tensor without gaps that is laid out like `src`. A cut may lie inside a
+    block.
+    """
+
+    name = "split"
+    implementations = (SimpleSplit, General)
+    many_dsts = True
+
+    axis: int
+
+    def __init__(
+        self,
+        src: MemoryDesc,
+        axis: SupportsIndex,
+        dsts: Iterable[MemoryDesc | SupportsIndex],
+        *,
+        src_quant: Quantization | None = None,
+        dst_quant: QuantLike = None,
+    ) -> None:
+        (src,) = read_descs("source", [src])
+        axis = read_axis(axis, src.ndim)
+        if not isinstance(dsts, Iterable):
+            raise TypeError(f"dsts must be sizes or descriptors, not {type(dsts).__name__}")
+        parts = [_part(src, axis, i, dst) for i, dst in enumerate(dsts)]
+        if (total := sum([part.dims[axis] for part in parts])) != src.dims[axis]:
+            raise ValueError(
+                f"the destinations add up to {total} in dim {axis}, "
+                f"but the source has {src.dims[axis]}"
+            )
+        self.describe([src], parts, src_quant=src_quant, dst_quant=dst_quant, axis=axis)
+
+    @property
+    def offsets(self) -> Ints:
+        """Where each destination starts along the source's axis."""
+        sizes = [dst.dims[self.axis] for dst in self.dsts[:-1]]
+        return tuple(itertools.accumulate(sizes, initial=0))
+
+    def placements(self) -> Iterator[Placement]:
+        origin = (0,) * self.srcs[0].ndim
+        head, tail = origin[: self.axis], origin[self.axis + 1 :]
+        for i, (dst, offset) in enumerate(zip(self.dsts, self.offsets, strict=True)):
+            yield Placement(0, i, dst.dims, (*head, offset, *tail), origin)
+
+
+def _part(src: MemoryDesc, axis: int, i: int, given: MemoryDesc | SupportsIndex) -> MemoryDesc:
+    if isinstance(given, MemoryDesc):
+        require_dims(f"destination {i}", given.dims, "the source", src.dims, axis)
+        return given
+    size = integer(f"destination {i}, if no MemoryDesc,", given)
+    if size < 0:
+        raise ValueError(f"destination {i} has the negative size {size}")
+    dims, blocks = (*src.dims[:axis], size, *src.dims[axis + 1 :]), src.inner_blocks
+    order = stride_order(src.strides, outer_dims(src.dims, blocks))
+    return MemoryDesc._of(dims, src.dtype, dense_strides(dims, order, blocks), blocks)

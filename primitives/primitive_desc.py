@@ -1,0 +1,118 @@
+"""Primitive descriptors: how one implementation will do an operation."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from memory import MemoryDesc, Scratchpad
+from primitives.engine import Engine, Kernel
+from primitives.plan import Nest, Plan, RunTable
+from primitives.primitive import Primitive
+
+if TYPE_CHECKING:
+    from primitives.operation import OpDesc
+
+_SHOWN = 12
+
+
+class PrimitiveDesc(abc.ABC):
+    """An implementation of an operation, and what it decided for one problem.
+
+    Its decisions are cached under the operation's key, so they must not depend on offsets or on
+    scale values.
+    """
+
+    name: ClassVar[str]
+    #: None only where `create_kernel` is overridden.
+    plan: Plan | None = None
+    #: The name and the reason of each implementation that refused ahead of this one.
+    refusals: tuple[tuple[str, str], ...] = ()
+
+    def __init__(self, op: OpDesc, engine: Engine) -> None:
+        self.op = op
+        self.engine = engine
+        self.scratchpad = Scratchpad()
+        # Shared by all that the cache derives from this descriptor, so a plan compiles once.
+        self._kernel: list[Kernel] = []
+
+    @abc.abstractmethod
+    def init(self) -> None:
+        """Book the scratchpad and `emit` the steps, or raise `Unimplemented` with the reason."""
+
+    def emit(self, steps: Iterable[Nest | RunTable]) -> None:
+        """Make `steps` the plan."""
+        self.plan = Plan(self.op.srcs, self.op.dsts, tuple(steps), self.scratchpad)
+
+    def create_kernel(self) -> Kernel:
+        """Compile the plan. An implementation with a kernel of its own returns that here."""
+        if self.plan is None:
+            raise TypeError(f"implementation {self.name!r} has neither a plan nor a kernel")
+        return self.engine.compile(self.plan)
+
+    @property
+    def srcs(self) -> tuple[MemoryDesc, ...]:
+        """The sources' descriptors."""
+        return self.op.srcs
+
+    @property
+    def dsts(self) -> tuple[MemoryDesc, ...]:
+        """The destinations' descriptors."""
+        return self.op.dsts
+
+    @property
+    def dst(self) -> MemoryDesc:
+        """The destination's descriptor, where there is just one."""
+        if len(self.dsts) != 1:
+            raise AttributeError(f"this {self.op.name} has {len(self.dsts)} destinations: see dsts")
+        return self.dsts[0]
+
+    @property
+    def src_images(self) -> tuple[MemoryDesc | None, ...]:
+        """Each source's window in `dst`, or None where it would cut through a block."""
+        return self.op.src_images  # type: ignore[attr-defined, no-any-return]
+
+    def build(self) -> Primitive:
+        """The executable primitive."""
+        if not self._kernel:
+            self._kernel.append(self.create_kernel())
+        return Primitive(self, self._kernel[0])
+
+    def decisions(self) -> Sequence[str]:
+        """Lines for `explain()` on what is particular to this implementation."""
+        return ()
+
+    def explain(self) -> str:
+        """The problem, who refused it and why, the plan, its kernels and the scratchpad."""
+        steps = self.plan.steps if self.plan else ()
+        lines = [
+            *_numbered("src", self.srcs),
+            *_numbered("dst", self.dsts),
+            *(f"{name} refused: {reason}" for name, reason in self.refusals),
+            *self.decisions(),
+            *_numbered("plan step", steps),
+            *_numbered("kernel", self.build().kernel.describe()),
+            f"scratchpad: {self.scratchpad}",
+        ]
+        return "\n  ".join([f"{self.op.name}: {self.name}, on {self.engine.name}", *lines])
+
+    def _accept(self, refusals: tuple[tuple[str, str], ...]) -> None:
+        self.refusals = refusals
+        self.scratchpad.seal()
+
+    def _for(self, op: OpDesc) -> Self:
+        """The same decisions for an operation with the same key."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = {**self.__dict__, "op": op}
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{self.name} {self.op!r} on {self.engine.name}>"
+
+
+def _numbered(label: str, items: Sequence[Any]) -> Iterator[str]:
+    for i, item in enumerate(items[:_SHOWN]):
+        yield f"{label} {i}: {item}"
+    if len(items) > _SHOWN:
+        yield f"{label}: {len(items) - _SHOWN} more"
