@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.20)
+project(tensor_primitives LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import numpy; print(numpy.get_include(), end='')"
+  OUTPUT_VARIABLE numpy_include COMMAND_ERROR_IS_FATAL ANY)
+
+set(native primitives/engines/cpu/native)
+
+file(GLOB sources CONFIGURE_DEPENDS ${native}/*.cpp)
+
+# threadpoolctl finds the library by this file name.
+nanobind_add_module(_tensor_primitives NOMINSIZE ${sources})
+target_include_directories(_tensor_primitives SYSTEM PRIVATE "${numpy_include}")
+target_compile_options(_tensor_primitives PRIVATE -Wall -Wextra)
+target_link_libraries(_tensor_primitives PRIVATE Threads::Threads)
+
+# Nothing is fused, so that every instruction set gives the same bits.
+function(add_kernels isa)
+  add_library(${isa} OBJECT ${native}/kernels/kernels.cpp)
+  target_compile_definitions(${isa} PRIVATE ISA=${isa})
+  target_compile_options(${isa} PRIVATE -Wall -ffp-contract=off -fno-trapping-math ${ARGN})
+  target_link_libraries(_tensor_primitives PRIVATE ${isa})
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # SSE4.2 is the least that NumPy itself asks for. GCC's own AVX-512 headers trip its warning.
+  add_kernels(portable -msse4.2)
+  add_kernels(avx2 -mavx2 -mf16c)
+  add_kernels(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mf16c
+    -mprefer-vector-width=512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+else()
+  add_kernels(portable)
+endif()
+
+install(TARGETS _tensor_primitives LIBRARY DESTINATION primitives/engines/cpu)
+
+add_subdirectory(memory/native)

@@ -1,0 +1,66 @@
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from memory import Memory, MemoryDesc
+from memory.dtypes import Array
+from primitives.plan import Loop, Run
+
+_Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
+
+ISAS: tuple[str, ...]
+STAGING: int
+CONSTANTS: int
+STAGING_BYTES: int
+MAX_THREADS: int
+
+class Executable:
+    def try_run(
+        self, srcs: object, dsts: object, scratchpad: object, operands: Array | None, /
+    ) -> bool: ...
+    def run(
+        self,
+        srcs: Sequence[Memory],
+        dsts: Sequence[Memory],
+        scratchpad: Memory | None,
+        operands: Array | None,
+        part: int,
+        parts: int,
+        /,
+    ) -> None: ...
+
+class Builder:
+    def __init__(
+        self,
+        isa: int,
+        srcs: tuple[MemoryDesc, ...],
+        dsts: tuple[MemoryDesc, ...],
+        scratchpad_bytes: int,
+        scratchpad_alignment: int,
+        constants: bytes,
+        /,
+    ) -> None: ...
+    def begin(
+        self, counts: Sequence[int], tile: int, cost: int, streaming: bool, slots: Sequence[int], /
+    ) -> None: ...
+    def runs(self, runs: Sequence[Run], /) -> None: ...
+    def copy(self, run: Run, loops: Sequence[Loop], rows_at: int, streaming: bool, /) -> None: ...
+    def convert(
+        self,
+        run: Run,
+        loops: Sequence[Loop],
+        rows_at: int,
+        source: int,
+        target: int,
+        scales: _Scales | None,
+    ) -> None: ...
+    def transpose(
+        self, run: Run, loops: Sequence[Loop], rows_at: int, along: int, across: int, /
+    ) -> None: ...
+    def columns(self, runs: Sequence[Run], gathers: bool, /) -> None: ...
+    def weave(self, runs: Sequence[Run], budget: float, /) -> bool: ...
+    def finish(self) -> Executable: ...
+
+def get_num_threads() -> int: ...
+def set_num_threads(n: int, /) -> None: ...
+def set_parallel_for(address: int, /) -> None: ...
+def wakeups() -> int: ...

@@ -1,0 +1,50 @@
+"""The CPU engine and its kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+
+from primitives.engine import Call, Engine, Kernel
+from primitives.engines.cpu.processor import Processor, detect
+from primitives.engines.cpu.schedule import schedule
+from primitives.plan import Plan
+
+
+class CpuEngine(Engine):
+    """Runs plans with vector kernels, on a pool of threads."""
+
+    name = "cpu"
+
+    def __init__(self, index: int = 0, processor: Processor | None = None) -> None:
+        super().__init__(index)
+        self.processor = processor or detect()
+
+    @property
+    def isa(self) -> str:
+        """The instruction set in use: `"portable"`, `"avx2"` or `"avx512"`."""
+        return self.processor.isa
+
+    def compile(self, plan: Plan) -> Kernel:
+        return CpuKernel(plan, self.processor)
+
+
+class CpuKernel(Kernel):
+    """A native executable."""
+
+    needs_scratchpad = False
+
+    def __init__(self, plan: Plan, processor: Processor) -> None:
+        self._executable, self._sweeps = schedule(plan, processor)
+        # The native method itself, since a Python frame would double the cost of a tiny call.
+        self.try_run = self._executable.try_run  # type: ignore[method-assign, assignment]
+
+    def run(self, call: Call) -> None:
+        self._executable.run(call.srcs, call.dsts, call.scratchpad, call.operands, 0, 0)
+
+    def parts(self, call: Call, n: int) -> Sequence[Callable[[], None]]:
+        run = functools.partial(self._executable.run, call.srcs, call.dsts, None, call.operands)
+        return [functools.partial(run, part, n) for part in range(n)]
+
+    def describe(self) -> list[str]:
+        return [str(sweep) for sweep in self._sweeps]

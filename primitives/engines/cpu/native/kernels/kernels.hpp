@@ -1,0 +1,99 @@
+// The kernels' interface. They are written once and built for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+namespace primitives {
+
+using Index = std::int64_t;
+using Byte = unsigned char;
+
+constexpr Index kLine = 64;
+constexpr int kMaxLoops = 64;
+
+// `rows` strided rows of `n` contiguous bytes, or of `n` elements in a conversion.
+struct Block {
+  const Byte* src;
+  Byte* dst;
+  Index n, rows, src_stride, dst_stride;
+};
+
+// The simple concat's tables. Runs have no type, so `nelems` and the strides count bytes.
+struct RunTables {
+  const Byte* const* iptrs;
+  Byte* const* optrs;
+  const Index* nelems;
+  const Index* istrides;  // [run][loop]
+  const Index* ostrides;
+  const Index* starts;  // where each run starts within a row, and then the row's length
+  const Index* counts;
+  Index runs;
+  int depth;
+};
+
+// Element j of source row i becomes element i of destination row j. Rows lie at these offsets.
+struct Transposition {
+  const Byte* src;
+  const Index* src_rows;
+  Index ni;
+  Byte* dst;
+  const Index* dst_rows;
+  Index nj;
+  Index itemsize;
+};
+
+// One destination vector, gathered again and again from windows that slide over the sources.
+constexpr int kMaxWindows = 16;
+constexpr Byte kNotMine = 0x80;
+struct Lane {
+  const Byte* srcs[kMaxWindows];
+  Index src_steps[kMaxWindows];
+  const Byte* picks;  // [window][byte of the vector]: a byte of that window, or kNotMine
+  int windows;
+  Byte* dst;
+  Index dst_step, repeats;
+};
+
+struct Shuffler {
+  Index width;    // of the destination vector
+  Index window;   // of each load
+  Index granule;  // the bytes that move together
+  void (*weave)(const Lane&);
+};
+
+enum class Type { f64, f32, f16, bf16, f8_e4m3, f8_e5m2, s64, s32, s16, s8, u64, u32, u16, u8 };
+constexpr int kTypes = 14;
+constexpr Index kItemsizes[kTypes] = {8, 4, 2, 2, 1, 1, 8, 4, 2, 1, 8, 4, 2, 1};
+
+// `size` steps, each of so many bytes and of so many columns of the operands.
+struct Loop {
+  Index size, src, dst, src_scale, dst_scale;
+};
+
+struct Conversion {
+  Type from, to;
+  const Byte* src;
+  Byte* dst;
+  Loop rows, columns;
+  const double* src_scales;  // null in a plain cast
+  const double* dst_scales;
+  Index zero_points;  // how far behind its scale each zero point lies
+};
+
+struct Kernels {
+  const char* isa;
+  // Copies the bytes `begin` to `end` of all the runs laid end to end.
+  void (*runs)(const RunTables&, Index begin, Index end, bool streaming);
+  void (*copy)(const Block&);
+  // A copy whose stores bypass the cache. `fence` must follow before another thread reads them.
+  void (*stream)(const Block&);
+  void (*fence)();
+  void (*transpose)(const Transposition&);
+  void (*convert)(const Conversion&);
+  // The best first. The last one moves single bytes.
+  Shuffler shufflers[2];
+};
+
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels;
+
+}  // namespace primitives

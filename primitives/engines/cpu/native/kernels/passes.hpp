@@ -1,0 +1,206 @@
+// Passes over contiguous rows, and the route of passes from one type to another.
+//
+// Most pairs meet in the working type, f32 or f64, so the passes grow with the number of types
+// and not with its square. Hot pairs have a pass of their own.
+#pragma once
+
+#include "codecs.hpp"
+
+namespace primitives {
+namespace {
+
+// How the terms of (x - src_zero) * scale + dst_zero vary along a row.
+enum class Terms { none, uniform, varying };
+
+// Arrays of the working type.
+struct Affine {
+  const void *src_zero, *scale, *dst_zero;
+};
+
+// Rows have kShortestRow elements or more.
+using Pass = void (*)(const Block&, const Affine&);
+constexpr Index kShortestRow = 16;
+
+template <class Work, class Value, Terms terms>
+struct Formula {
+  const Work *src_zero, *scale, *dst_zero;
+  Value fixed[3] = {};
+
+  INLINE explicit Formula(const Affine& a)
+      : src_zero(static_cast<const Work*>(a.src_zero)),
+        scale(static_cast<const Work*>(a.scale)),
+        dst_zero(static_cast<const Work*>(a.dst_zero)) {
+    if constexpr (terms == Terms::uniform) {
+      fixed[0] = *src_zero - Value{}, fixed[1] = *scale - Value{}, fixed[2] = *dst_zero - Value{};
+    }
+  }
+  INLINE Value operator()(Value x, Index i) const {
+    if constexpr (terms == Terms::none) return x;
+    if constexpr (terms == Terms::uniform) return (x - fixed[0]) * fixed[1] + fixed[2];
+    return (x - load<Value>(src_zero + i)) * load<Value>(scale + i) + load<Value>(dst_zero + i);
+  }
+};
+
+template <class From, class To, Terms terms>
+void f32_pass(const Block& given, const Affine& affine) {
+  const Block block = given;
+  const Formula<float, Floats, terms> formula(affine);
+  for (Index row = 0; row < block.rows; ++row) {
+    const Byte* src = block.src + row * block.src_stride;
+    Byte* dst = block.dst + row * block.dst_stride;
+    const auto convert = [&](Index i) __attribute__((always_inline)) {
+      const Floats x = From::decode(src + i * sizeof(typename From::Stored));
+      To::encode(dst + i * sizeof(typename To::Stored), formula(x, i));
+    };
+    for (Index i = 0; i < block.n - kFloats; i += kFloats) convert(i);
+    convert(block.n - kFloats);
+  }
+}
+
+// An f64 on its way to a small float. Rounding to odd first makes the two roundings act as one.
+struct OddFloat {
+  std::uint32_t bits;
+};
+
+template <class To, class From>
+INLINE To cast(From x) {
+  if constexpr (std::is_same_v<To, OddFloat>) {
+    const float nearest = x;
+    const std::uint32_t away = __builtin_fabs(nearest) > __builtin_fabs(x);
+    return {(load<std::uint32_t>(&nearest) - away) | (nearest != x)};
+  } else if constexpr (std::is_floating_point_v<To>) {
+    return To(x);
+  } else if constexpr (std::is_floating_point_v<From>) {
+    constexpr double lowest = Integer<To>::lowest, limit = Integer<To>::highest + 1.0;
+    const double whole = __builtin_nearbyint(x == x ? x : 0.0);
+    const double within = whole > lowest ? (whole < limit ? whole : 0.0) : lowest;
+    return whole >= limit ? Integer<To>::highest : To(within);
+  } else {
+    constexpr bool is_signed = std::is_signed_v<From> && std::is_signed_v<To>;
+    constexpr From lowest = !is_signed                  ? 0
+                            : sizeof(To) < sizeof(From) ? From(Integer<To>::lowest)
+                                                        : Integer<From>::lowest;
+    constexpr From highest =
+        std::uint64_t(Integer<To>::highest) < std::uint64_t(Integer<From>::highest)
+            ? From(Integer<To>::highest)
+            : Integer<From>::highest;
+    return To(x < lowest ? lowest : x > highest ? highest : x);
+  }
+}
+
+// Plain loops, which the compiler turns into vectors well enough.
+template <class From, class To, Terms terms = Terms::none>
+void scalar_pass(const Block& given, const Affine& affine) {
+  const Block block = given;
+  const Formula<double, double, terms> formula(affine);
+  for (Index row = 0; row < block.rows; ++row) {
+    const Byte* __restrict src = block.src + row * block.src_stride;
+    Byte* __restrict dst = block.dst + row * block.dst_stride;
+    for (Index i = 0; i < block.n; ++i) {
+      To x = cast<To>(load<From>(src + i * sizeof(From)));
+      if constexpr (terms != Terms::none) x = formula(x, i);
+      store(dst + i * sizeof(To), x);
+    }
+  }
+}
+
+struct F64 {
+  using Stored = double;
+};
+
+// Calls `visit` with the codec of a type.
+template <class Visit>
+INLINE void with_codec(Type type, Visit visit) {
+  switch (type) {
+    case Type::f64:
+      return visit(F64{});
+    case Type::f32:
+      return visit(F32{});
+    case Type::f16:
+      return visit(F16{});
+    case Type::bf16:
+      return visit(BF16{});
+    case Type::f8_e4m3:
+      return visit(F8E4M3{});
+    case Type::f8_e5m2:
+      return visit(F8E5M2{});
+    case Type::s64:
+      return visit(Integer<std::int64_t>{});
+    case Type::s32:
+      return visit(Integer<std::int32_t>{});
+    case Type::s16:
+      return visit(Integer<std::int16_t>{});
+    case Type::s8:
+      return visit(Integer<std::int8_t>{});
+    case Type::u64:
+      return visit(Integer<std::uint64_t>{});
+    case Type::u32:
+      return visit(Integer<std::uint32_t>{});
+    case Type::u16:
+      return visit(Integer<std::uint16_t>{});
+    case Type::u8:
+      return visit(Integer<std::uint8_t>{});
+  }
+}
+
+template <class Codec, class... Among>
+constexpr bool is_one_of = (std::is_same_v<Codec, Among> || ...);
+template <class Codec>
+constexpr bool is_integer = std::is_same_v<Codec, Integer<typename Codec::Stored>>;
+template <class Codec>
+constexpr bool is_small_float = is_one_of<Codec, F16, BF16, F8E4M3, F8E5M2>;
+// The types of inference, between which tensors go all the time.
+template <class Codec>
+constexpr bool is_hot = is_one_of<Codec, F16, BF16, Integer<std::int8_t>, Integer<std::uint8_t>>;
+
+struct Route {
+  Pass passes[3];
+  Index itemsizes[3];  // of each pass's result
+  int length = 0;
+
+  void add(Pass pass, Index itemsize) { passes[length] = pass, itemsizes[length++] = itemsize; }
+};
+
+template <class From, class To, Terms terms>
+Route route() {
+  using In = typename From::Stored;
+  using Out = typename To::Stored;
+  Route route;
+  if constexpr (terms == Terms::none && is_integer<From> && is_integer<To>) {
+    route.add(scalar_pass<In, Out>, sizeof(Out));
+  } else if constexpr (sizeof(In) == 8 || sizeof(Out) == 8) {
+    if constexpr (is_small_float<From>) {
+      route.add(f32_pass<From, F32, Terms::none>, 4);
+      route.add(scalar_pass<float, double, terms>, 8);
+    } else if constexpr (!is_one_of<From, F64> || is_one_of<To, F64> || terms != Terms::none) {
+      route.add(scalar_pass<In, double, terms>, 8);
+    }
+    if constexpr (is_small_float<To>) {
+      route.add(scalar_pass<double, OddFloat>, 4);
+      route.add(f32_pass<F32, To, Terms::none>, sizeof(Out));
+    } else if constexpr (!is_one_of<To, F64>) {
+      route.add(scalar_pass<double, Out>, sizeof(Out));
+    }
+  } else if constexpr (is_one_of<F32, From, To> || (is_hot<From> && is_hot<To>)) {
+    route.add(f32_pass<From, To, terms>, sizeof(Out));
+  } else {
+    route.add(f32_pass<From, F32, terms>, 4);
+    route.add(f32_pass<F32, To, Terms::none>, sizeof(Out));
+  }
+  return route;
+}
+
+Route find_route(Type from, Type to, Terms terms) {
+  Route found;
+  with_codec(from, [&]<class From>(From) {
+    with_codec(to, [&]<class To>(To) {
+      found = terms == Terms::none      ? route<From, To, Terms::none>()
+              : terms == Terms::uniform ? route<From, To, Terms::uniform>()
+                                        : route<From, To, Terms::varying>();
+    });
+  });
+  return found;
+}
+
+}  // namespace
+}  // namespace primitives

@@ -1,0 +1,100 @@
+// Vectors of the widest size that this build has, over the compiler's own vector types.
+//
+// Everything in the kernels has internal linkage, and they call nothing inline from the standard
+// library: the linker could otherwise hand one instruction set's code to another.
+#pragma once
+
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "kernels.hpp"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 64")
+
+namespace primitives {
+namespace {
+
+#if defined(__AVX512VBMI__)
+constexpr int kVector = 64;
+#elif defined(__AVX2__)
+constexpr int kVector = 32;
+#else
+constexpr int kVector = 16;
+#endif
+
+template <class T, int Bytes>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(Bytes)));
+};
+template <class T, int Bytes = kVector>
+using Vec = typename VectorOf<T, Bytes>::type;
+
+template <int Bytes>
+using Unsigned = std::conditional_t<
+    Bytes == 1, std::uint8_t,
+    std::conditional_t<Bytes == 2, std::uint16_t,
+                       std::conditional_t<Bytes == 4, std::uint32_t, std::uint64_t>>>;
+
+template <class T>
+INLINE T load(const void* from) {
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+template <class T>
+INLINE void store(void* to, T value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// `to` is aligned to a vector.
+INLINE void store_streaming(Byte* to, Vec<Byte> value) {
+#if defined(__AVX512VBMI__)
+  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(value));
+#elif defined(__AVX2__)
+  _mm256_stream_si256(reinterpret_cast<__m256i*>(to), __m256i(value));
+#elif defined(__x86_64__)
+  _mm_stream_si128(reinterpret_cast<__m128i*>(to), __m128i(value));
+#else
+  store(to, value);  // Arm cores notice a stream of whole lines by themselves.
+#endif
+}
+
+void fence() {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
+// The address need not be valid.
+INLINE void prefetch(const Byte* base, Index offset) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+}
+
+INLINE Index bytes_to_line(const Byte* address) {
+  return -reinterpret_cast<std::uintptr_t>(address) % kLine;
+}
+
+constexpr Index min(Index a, Index b) { return a < b ? a : b; }
+
+// Element k of the result is element `Pick::at(k)` of `a` followed by `b`.
+template <class Pick, class V, std::size_t... K>
+INLINE V shuffle(V a, V b, std::index_sequence<K...>) {
+#if defined(__clang__)
+  return __builtin_shufflevector(a, b, Pick::at(K)...);
+#else
+  return __builtin_shuffle(a, b, V{Pick::at(K)...});
+#endif
+}
+
+}  // namespace
+}  // namespace primitives

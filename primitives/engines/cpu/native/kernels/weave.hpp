@@ -1,0 +1,94 @@
+// Pieces shorter than a vector, shuffled together so that each store is a whole one.
+//
+// A `Picker` takes one window's bytes into their places. Its tables stay in registers.
+#pragma once
+
+#include "simd.hpp"
+
+namespace primitives {
+namespace {
+
+#if defined(__AVX512VBMI__)
+
+struct BytePicker {
+  static constexpr Index window = 64, granule = 1;
+  __m512i picks;
+  __mmask64 mine;
+
+  INLINE void prepare(const Byte* table) {
+    picks = load<__m512i>(table);
+    mine = ~_mm512_movepi8_mask(picks);
+  }
+  INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
+    return Vec<Byte>(_mm512_mask_permutexvar_epi8(__m512i(sum), mine, picks, load<__m512i>(src)));
+  }
+};
+using WordPicker = BytePicker;
+
+#else
+
+// These shuffles stay within 16 bytes, and give zero for kNotMine.
+struct BytePicker {
+  static constexpr Index window = 16, granule = 1;
+  Vec<Byte> picks;
+
+  INLINE void prepare(const Byte* table) { picks = load<Vec<Byte> >(table); }
+  INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
+#if defined(__AVX2__)
+    const __m256i both = _mm256_broadcastsi128_si256(load<__m128i>(src));
+    return sum | Vec<Byte>(_mm256_shuffle_epi8(both, __m256i(picks)));
+#elif defined(__SSSE3__)
+    return sum | Vec<Byte>(_mm_shuffle_epi8(load<__m128i>(src), __m128i(picks)));
+#elif defined(__aarch64__)
+    return sum | Vec<Byte>(vqtbl1q_u8(vld1q_u8(src), uint8x16_t(picks)));
+#else
+    for (int k = 0; k < kVector; ++k) sum[k] |= picks[k] == kNotMine ? 0 : src[picks[k]];
+    return sum;
+#endif
+  }
+};
+
+#if defined(__AVX2__)
+struct WordPicker {
+  static constexpr Index window = 32, granule = 4;
+  __m256i picks;  // A word's index in the low bits, and kNotMine's bit as the sign.
+
+  INLINE void prepare(const Byte* table) { picks = _mm256_srai_epi32(load<__m256i>(table), 2); }
+  INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
+    const __m256 picked = _mm256_permutevar8x32_ps(load<__m256>(src), picks);
+    return Vec<Byte>(_mm256_blendv_ps(picked, __m256(sum), __m256(picks)));
+  }
+};
+#else
+using WordPicker = BytePicker;
+#endif
+
+#endif
+
+template <class Picker, int Windows = 1>
+void weave(const Lane& lane) {
+  if constexpr (Windows < kMaxWindows) {
+    if (lane.windows > Windows) return weave<Picker, Windows + 1>(lane);
+  }
+  Picker pickers[Windows];
+  const Byte* srcs[Windows];
+  Index steps[Windows];
+  UNROLL for (int w = 0; w < Windows; ++w) {
+    pickers[w].prepare(lane.picks + w * kVector);
+    srcs[w] = lane.srcs[w];
+    steps[w] = lane.src_steps[w];
+  }
+  Byte* const dst = lane.dst;
+  const Index dst_step = lane.dst_step, repeats = lane.repeats;
+  for (Index i = 0; i < repeats; ++i) {
+    Vec<Byte> sum{};
+    UNROLL for (int w = 0; w < Windows; ++w) sum = pickers[w].add(sum, srcs[w] + i * steps[w]);
+    store(dst + i * dst_step, sum);
+  }
+}
+
+template <class Picker>
+constexpr Shuffler shuffler{kVector, Picker::window, Picker::granule, weave<Picker>};
+
+}  // namespace
+}  // namespace primitives

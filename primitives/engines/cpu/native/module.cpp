@@ -1,0 +1,168 @@
+// The binding. Programs come from Python as plain tuples, and nothing in them is trusted.
+#define IMPORTS_NUMPY
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "concatenate.hpp"
+#include "executable.hpp"
+#include "isa.hpp"
+#include "openmp.hpp"
+#include "stages.hpp"
+
+namespace primitives {
+namespace {
+
+using namespace nb::literals;
+using Indices = std::vector<Index>;
+using RunFields = std::tuple<Index, Index, Index, Index, Index, Indices, Indices>;
+using LoopFields = std::array<Index, 5>;
+using ScaleFields = std::tuple<Index, Index, Indices, Indices>;
+
+Run to_run(RunFields& fields) { return std::make_from_tuple<Run>(std::move(fields)); }
+
+std::vector<Run> to_runs(std::vector<RunFields>& fields) {
+  std::vector<Run> runs;
+  for (RunFields& run : fields) runs.push_back(to_run(run));
+  return runs;
+}
+
+Cell to_cell(const std::vector<LoopFields>& loops, std::size_t rows_at) {
+  Cell cell{{}, rows_at};
+  for (const LoopFields& loop : loops)
+    cell.loops.push_back({loop[0], loop[1], loop[2], loop[3], loop[4]});
+  return cell;
+}
+
+Type to_type(int code) {
+  require(0 <= code && code < kTypes, "only real types convert");
+  return Type(code);
+}
+
+// Collects sweeps, one after another, into an executable.
+class Builder {
+ public:
+  Builder(std::size_t isa, nb::tuple srcs, nb::tuple dsts, Index scratchpad_bytes,
+          Index scratchpad_alignment, nb::bytes constants)
+      : kernels_(*kSupported.at(isa)),
+        srcs_(srcs),
+        dsts_(dsts),
+        scratchpad_bytes_(scratchpad_bytes),
+        alignment_(scratchpad_alignment) {
+    require(alignment_ > 0 && !(alignment_ & (alignment_ - 1)), "an alignment is a power of two");
+    const Index usable = std::max<Index>(bounded(scratchpad_bytes) - (alignment_ - 1), 0);
+    // Tables are arrays of words, so they have no place in a scratchpad that is less aligned.
+    program_.emplace(srcs.size(), dsts.size(), alignment_ < Index(sizeof(Index)) ? 0 : usable,
+                     std::string(constants.c_str(), constants.size()));
+  }
+
+  void begin(Indices counts, Index tile, Index cost, bool streaming, Slots slots) {
+    close();
+    sweep_.emplace(kernels_, std::move(counts), tile, cost, streaming);
+    slots_ = slots;
+  }
+
+  Sweep& sweep() {
+    require(sweep_.has_value(), "no sweep has begun");
+    return *sweep_;
+  }
+
+  Executable finish() {
+    close();
+    Program program = std::move(*program_);
+    program_.reset();
+    return {std::move(program), srcs_, dsts_, scratchpad_bytes_, alignment_};
+  }
+
+  static inline const std::vector<const Kernels*> kSupported = supported_kernels();
+
+ private:
+  // A program that refuses a sweep is gone, so that none is ever left half checked.
+  void close() {
+    require(program_.has_value(), "the program is finished");
+    if (!sweep_) return;
+    Program program = std::move(*program_);
+    Sweep sweep = std::move(*sweep_);
+    program_.reset(), sweep_.reset();
+    program.add(std::move(sweep), slots_);
+    program_.emplace(std::move(program));
+  }
+
+  const Kernels& kernels_;
+  nb::tuple srcs_, dsts_;
+  Index scratchpad_bytes_, alignment_;
+  std::optional<Program> program_;
+  std::optional<Sweep> sweep_;
+  Slots slots_{};
+};
+
+void bind_builder(nb::module_& m) {
+  using Loops = const std::vector<LoopFields>&;
+  nb::class_<Builder>(m, "Builder")
+      .def(nb::init<std::size_t, nb::tuple, nb::tuple, Index, Index, nb::bytes>())
+      .def("begin", &Builder::begin)
+      .def("runs",
+           [](Builder& self, std::vector<RunFields> runs) {
+             require(!self.sweep().tile, "runs without a stage take no tiles");
+             for (const Run& run : to_runs(runs)) self.sweep().add_run(run, run.nbytes);
+           })
+      .def("copy",
+           [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, bool streaming) {
+             add_copy(self.sweep(), to_run(run), to_cell(loops, rows_at), streaming);
+           })
+      .def(
+          "convert",
+          [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, int from, int to,
+             std::optional<ScaleFields> scales) {
+            const ScaleWalk walk = scales ? std::make_from_tuple<ScaleWalk>(*scales) : ScaleWalk{};
+            add_convert(self.sweep(), to_run(run), to_cell(loops, rows_at), to_type(from),
+                        to_type(to), scales ? &walk : nullptr);
+          },
+          "run"_a, "loops"_a, "rows_at"_a, "source"_a, "target"_a, "scales"_a.none())
+      .def("transpose",
+           [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, std::size_t along,
+              std::size_t across) {
+             add_transpose(self.sweep(), to_run(run), to_cell(loops, rows_at), along, across);
+           })
+      .def("columns", [](Builder& self, std::vector<RunFields> runs,
+                         bool gathers) { add_columns(self.sweep(), to_runs(runs), gathers); })
+      .def("weave", [](Builder& self, std::vector<RunFields> runs,
+                       double budget) { return add_weave(self.sweep(), to_runs(runs), budget); })
+      .def("finish", &Builder::finish);
+}
+
+}  // namespace
+}  // namespace primitives
+
+NB_MODULE(_tensor_primitives, m) {
+  using namespace primitives;
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  // Daemon threads and caches may hold executables at exit, which is no leak.
+  nb::set_leak_warnings(false);
+
+  nb::list isas;
+  for (const Kernels* kernels : Builder::kSupported) isas.append(kernels->isa);
+  m.attr("ISAS") = nb::tuple(isas);
+  m.attr("STAGING") = kStaging;
+  m.attr("CONSTANTS") = kConstants;
+  m.attr("STAGING_BYTES") = kStagingBytes;
+  m.attr("MAX_THREADS") = kMaxThreads;
+
+  bind_builder(m);
+  bind_concatenate(m);
+  bind_openmp(m);
+  nb::class_<Executable>(m, "Executable")
+      .def("try_run", &Executable::try_run, nb::arg().none(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none())
+      .def("run", &Executable::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg(), nb::arg());
+
+  m.def("get_num_threads", tensor_primitives_get_num_threads);
+  m.def("set_num_threads", tensor_primitives_set_num_threads);
+  m.def("set_parallel_for", [](std::uintptr_t address) {
+    set_parallel_for(reinterpret_cast<PrimitivesParallelFor>(address));
+  });
+  m.def("wakeups", wakeups);
+}

@@ -1,0 +1,22 @@
+// NumPy's C API, shared by the files of the binding. It reads an array in a few nanoseconds.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#define PY_ARRAY_UNIQUE_SYMBOL tensor_primitives_numpy
+#ifndef IMPORTS_NUMPY
+#define NO_IMPORT_ARRAY
+#endif
+#include <numpy/arrayobject.h>
+
+namespace nb = nanobind;
+
+namespace primitives {
+
+inline PyArrayObject* as_array(PyObject* object) {
+  return PyArray_Check(object) ? reinterpret_cast<PyArrayObject*>(object) : nullptr;
+}
+
+}  // namespace primitives

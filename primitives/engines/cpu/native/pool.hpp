@@ -1,0 +1,33 @@
+// The threads that share a large job.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/kernels.hpp"
+
+extern "C" {
+// Calls task(context, i) for i from 0 to n - 1, on any threads, and returns when all have returned.
+using PrimitivesTask = void (*)(void* context, std::int64_t i);
+using PrimitivesParallelFor = void (*)(std::int64_t n, PrimitivesTask task, void* context);
+
+// threadpoolctl calls these two.
+__attribute__((visibility("default"))) int tensor_primitives_get_num_threads();
+__attribute__((visibility("default"))) void tensor_primitives_set_num_threads(int n);
+}
+
+namespace primitives {
+
+constexpr int kMaxThreads = 256;
+
+// Null brings back the library's own pool.
+void set_parallel_for(PrimitivesParallelFor parallel_for);
+
+// Calls work(context, begin, end) on ranges that cover 0 to `cost`, which counts bytes moved.
+using Work = void (*)(const void* context, Index begin, Index end);
+void share(Index cost, Work work, const void* context,
+           PrimitivesParallelFor parallel_for = nullptr);
+
+// How often a sleeping worker has been woken.
+Index wakeups();
+
+}  // namespace primitives

@@ -1,0 +1,84 @@
+"""How many threads the CPU engine may use."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import SupportsIndex
+
+from memory.checks import integer
+from primitives.engines.cpu import _tensor_primitives as native
+
+
+def get_num_threads() -> int:
+    """The most threads that one execution on the CPU uses, the caller's included."""
+    return native.get_num_threads()
+
+
+def set_num_threads(n: SupportsIndex) -> None:
+    """Let each execution on the CPU use up to `n` threads. A small job uses fewer."""
+    n = integer("n", n)
+    if n < 1:
+        raise ValueError(f"n is {n}, but the work takes 1 thread or more")
+    native.set_num_threads(min(n, native.MAX_THREADS))
+
+
+def default_num_threads(root: Path = Path("/")) -> int:
+    """The least of the CPUs that this process may run on, its quota, and `OMP_NUM_THREADS`."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    limits = [len(affinity(0)) if affinity else os.cpu_count() or 1, *_quotas(root)]
+    outermost = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if outermost.isdecimal() and int(outermost):
+        limits.append(int(outermost))
+    return min(limits)
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """The CPU quota of this process's control group and of each above it, in either version."""
+    for membership in _words(root / "proc/self/cgroup"):
+        controllers, _, path = membership.partition(":")[2].partition(":")
+        group = Path(path.lstrip("/"))
+        for level in group, *group.parents:
+            folder = root / "sys/fs/cgroup" / controllers / level
+            words = _words(folder / "cpu.max") or [
+                *_words(folder / "cpu.cfs_quota_us"),
+                *_words(folder / "cpu.cfs_period_us"),
+            ]
+            if len(words) == 2 and words[0].isdecimal():
+                yield math.ceil(int(words[0]) / int(words[1]))
+
+
+def _words(file: Path) -> list[str]:
+    with contextlib.suppress(OSError):
+        return file.read_text().split()
+    return []
+
+
+def _register_with_threadpoolctl() -> None:
+    try:
+        import threadpoolctl
+    except ImportError:
+        return
+
+    class Controller(threadpoolctl.LibController):  # type: ignore[misc]
+        user_api = internal_api = "tensor_primitives"
+        filename_prefixes = ("_tensor_primitives",)
+        check_symbols = ("tensor_primitives_get_num_threads",)
+
+        def get_num_threads(self) -> int:
+            return get_num_threads()
+
+        def set_num_threads(self, n: int) -> None:
+            set_num_threads(n)
+
+        def get_version(self) -> None:
+            return None
+
+    threadpoolctl.register(Controller)
+
+
+set_num_threads(default_num_threads())
+_register_with_threadpoolctl()
