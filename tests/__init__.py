@@ -1,0 +1,1 @@
+"""The tests, by topic. `model` and `strategies` are shared by all of them."""
