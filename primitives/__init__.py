@@ -7,6 +7,7 @@ from primitives.engine import Call, Engine, Kernel, get_engine
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import Unimplemented
 from primitives.operation import OpDesc, Placement, register_implementation
+from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
@@ -15,6 +16,7 @@ from primitives.primitive_desc import PrimitiveDesc
 from primitives.stream import Stream
 
 __all__ = [
+    "AssembleDesc",
     "Call",
     "ConcatDesc",
     "Engine",
