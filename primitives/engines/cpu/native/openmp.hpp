@@ -1,9 +1,10 @@
+// Lends jobs to the OpenMP runtime that a framework has loaded, without linking against it.
 #pragma once
 
-#include "numpy.hpp"
+#include <nanobind/nanobind.h>
 
 namespace primitives {
 
-inline void bind_openmp(nb::module_&) {}
+void bind_openmp(nanobind::module_& m);
 
 }  // namespace primitives

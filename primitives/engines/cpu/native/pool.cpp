@@ -11,6 +11,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 namespace primitives {
 namespace {
@@ -24,6 +25,7 @@ constexpr auto kSpin = std::chrono::microseconds(60);
 
 std::atomic<int> thread_limit{1};
 std::atomic<PrimitivesParallelFor> foreign_parallel_for{nullptr};
+thread_local PrimitivesParallelFor parallel_for_of_thread = nullptr;
 std::atomic<Index> woken{0};
 
 // Spins until `ready`, or until it is time to sleep instead.
@@ -201,10 +203,15 @@ Pool* pool = [] {
 
 void set_parallel_for(PrimitivesParallelFor parallel_for) { foreign_parallel_for = parallel_for; }
 
+PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_for) {
+  return std::exchange(parallel_for_of_thread, parallel_for);
+}
+
 Index wakeups() { return woken; }
 
 void share(Index cost, Work work, const void* context, PrimitivesParallelFor parallel_for) {
   if (cost < 2 * kSpinningShare || thread_limit == 1) return work(context, 0, cost);
+  if (!parallel_for) parallel_for = parallel_for_of_thread;
   if (parallel_for || (parallel_for = foreign_parallel_for)) {
     const int threads = int(std::min<Index>(cost / kSpinningShare, thread_limit));
     Job job(cost, threads, work, context);

@@ -22,6 +22,9 @@ constexpr int kMaxThreads = 256;
 // Null brings back the library's own pool.
 void set_parallel_for(PrimitivesParallelFor parallel_for);
 
+// The same for jobs that the calling thread starts, ahead of the above. Returns the last one set.
+PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_for);
+
 // Calls work(context, begin, end) on ranges that cover 0 to `cost`, which counts bytes moved.
 using Work = void (*)(const void* context, Index begin, Index end);
 void share(Index cost, Work work, const void* context,
