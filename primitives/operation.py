@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NoReturn, SupportsIndex, TypeVar
@@ -12,7 +13,7 @@ from memory import MemoryDesc, Quantization
 from memory.checks import integer
 from primitives.arithmetic import Arithmetic, Placement, QuantLike, read_quantizations
 from primitives.caching import cache
-from primitives.engine import Engine, get_engine
+from primitives.engine import Engine, get_engine, read_engine
 from primitives.errors import Unimplemented
 from primitives.plan import Action
 from primitives.primitive_desc import PrimitiveDesc
@@ -25,7 +26,8 @@ MAX_TENSORS = 1_000_000
 class OpDesc:
     """What to do, checked and immutable. `init()` finds out how.
 
-    A subclass's constructor checks its arguments and ends by calling `describe`.
+    A subclass's constructor checks its arguments and ends by calling `describe`. A pickle holds
+    the constructor's arguments, which it reads from the attributes of the same names.
     """
 
     #: The operation's name, for messages.
@@ -82,6 +84,22 @@ class OpDesc:
         fields["arithmetic"] = arithmetic
         fields["key"] = structure, arithmetic and arithmetic.key, *[src.structure for src in srcs]
 
+    @property
+    def src(self) -> MemoryDesc:
+        """The source, where there is just one."""
+        return self._only("srcs", "sources")
+
+    @property
+    def dst(self) -> MemoryDesc:
+        """The destination, where there is just one."""
+        return self._only("dsts", "destinations")
+
+    def _only(self, field: str, role: str) -> MemoryDesc:
+        descs: tuple[MemoryDesc, ...] = getattr(self, field)
+        if len(descs) != 1:
+            raise AttributeError(f"this {self.name} has {len(descs)} {role}: see {field}")
+        return descs[0]
+
     def placements(self) -> Iterator[Placement]:
         """The boxes that it moves. They are disjoint in the destinations."""
         return iter(())
@@ -103,13 +121,8 @@ class OpDesc:
 
     def init(self, engine: Engine | str | None = None) -> PrimitiveDesc:
         """The primitive descriptor of the first implementation that accepts the problem."""
-        if not isinstance(engine, Engine):
-            if not isinstance(engine, str | None):
-                raise TypeError(
-                    f"engine must be an Engine or its name, not {type(engine).__name__}"
-                )
-            engine = get_engine("cpu" if engine is None else engine)
-        key = engine, type(self), self.implementations, self.key
+        engine = get_engine() if engine is None else read_engine(engine)
+        key: tuple[object, ...] = engine, type(self), self.implementations, self.key
         cached: PrimitiveDesc | None = cache._get(key)
         if cached is not None:
             return cached._for(self)
@@ -129,6 +142,33 @@ class OpDesc:
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         raise AttributeError(f"a {type(self).__name__} is immutable")
+
+    def __getstate__(self) -> dict[str, Any]:
+        try:
+            return {name: getattr(self, name) for name in self._parameters()}
+        except AttributeError as error:
+            raise TypeError(
+                f"a {type(self).__name__} cannot be pickled: it needs an attribute for each "
+                f"argument of its constructor, or its own __getstate__ ({error})"
+            ) from None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **state)
+
+    @classmethod
+    def _parameters(cls) -> list[str]:
+        return list(inspect.signature(cls.__init__).parameters)[1:]
+
+    def _fields(self) -> tuple[object, ...]:
+        # An argument that has left no attribute has at least left its mark on the key.
+        arguments = [getattr(self, name, self.key) for name in self._parameters()]
+        return self.srcs, self.dsts, self.src_quant, self.dst_quant, arguments
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.srcs, self.dsts))
 
     def __repr__(self) -> str:
         return f"<{self.name} {_listed(self.srcs)} -> {_listed(self.dsts)}>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING, Any
 
 from memory import Memory
@@ -79,6 +80,9 @@ class Primitive:
         covered = pd.plan is not None and pd.plan.nbytes == sum([dst.nbytes for dst in pd.dsts])
         dsts = [pd.engine.allocate(dst, zeroed=not covered) for dst in pd.dsts]
         return dsts if pd.op.many_dsts else dsts[0]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.methodcaller("build"), (self._pd,)
 
     def __repr__(self) -> str:
         return f"<Primitive {self._pd!r}>"

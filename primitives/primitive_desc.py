@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -64,9 +65,7 @@ class PrimitiveDesc(abc.ABC):
     @property
     def dst(self) -> MemoryDesc:
         """The destination's descriptor, where there is just one."""
-        if len(self.dsts) != 1:
-            raise AttributeError(f"this {self.op.name} has {len(self.dsts)} destinations: see dsts")
-        return self.dsts[0]
+        return self.op.dst
 
     @property
     def src_images(self) -> tuple[MemoryDesc | None, ...]:
@@ -106,6 +105,10 @@ class PrimitiveDesc(abc.ABC):
         twin = object.__new__(type(self))
         twin.__dict__ = {**self.__dict__, "op": op}
         return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The receiver decides anew, with its own implementations and for its own processor.
+        return operator.methodcaller("init", self.engine), (self.op,)
 
     def __repr__(self) -> str:
         return f"<{self.name} {self.op!r} on {self.engine.name}>"
