@@ -1,16 +1,27 @@
-"""The simple concat and its mirror: each part is one contiguous run, repeated by outer loops."""
+"""The simple concat, and the simple split that mirrors it.
+
+Seen in stride order, the *whole* tensor is a stack of rows. The dims outside the axis count the
+rows, and each *part* is one contiguous run of bytes in every row:
+
+                 <------ from the axis inward ------>
+                 +--------+----------------+--------+
+        outer    | part 0 |     part 1     | part 2 |
+        dims     | part 0 |     part 1     | part 2 |
+                 +--------+----------------+--------+
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from memory import MemoryDesc
 from memory.checks import Ints
 from memory.layout import stride_order
 from primitives.errors import Unimplemented
-from primitives.plan import Action, Run
-from primitives.plan.normalise import normalise_table
+from primitives.plan import Action, Run, RunTable
+from primitives.plan.normalise import merge_rows
 from primitives.primitive_desc import PrimitiveDesc
 
 if TYPE_CHECKING:
@@ -20,116 +31,116 @@ if TYPE_CHECKING:
 _WORD = 8
 
 
-class Simple(PrimitiveDesc):
-    """The steps that both directions share. The *whole* is the tensor that the parts make up."""
+class SimpleConcat(PrimitiveDesc):
+    """Takes sources that share the destination's layout from the axis inward, without padding."""
 
     name = "simple"
+    op: ConcatDesc | SplitDesc
 
     #: `perm[d]` is the place of dim `d` in the whole's stride order, outermost first.
     perm: Ints
     #: `iperm[p]` is the dim at place `p`.
     iperm: Ints
 
-    def permute(self, whole: MemoryDesc, axis: int) -> tuple[Ints, Ints]:
-        """Sort the dims by stride. Returns those outside the axis, and those from it inward."""
-        self.iperm = iperm = stride_order(whole.strides, whole.outer_dims)
-        self.perm = tuple(map(iperm.index, range(len(iperm))))
-        # A dim of one block has no stride to speak of, so it has no place among the loops.
-        loops = tuple([dim for dim in iperm if whole.outer_dims[dim] > 1])
-        cut = loops.index(axis) if axis in loops else len(loops)
-        return loops[:cut], loops[cut:]
+    def init(self) -> None:
+        axis, (whole, parts) = self.op.axis, self._tensors()
 
-    def require_alike(self, name: str, part: MemoryDesc, whole: MemoryDesc, action: Action) -> None:
-        """Refuse a part whose type, quantization or inner blocks are not the whole's."""
-        if part.dtype is not whole.dtype:
-            raise Unimplemented(f"{name} is {part.dtype}, not {whole.dtype}")
-        if action is not Action.COPY:
-            raise Unimplemented(f"{name} has another quantization")
-        if part.inner_blocks != whole.inner_blocks:
-            raise Unimplemented(
-                f"{name} has inner blocks {part.inner_blocks}, not {whole.inner_blocks}"
-            )
+        # 1. Permute the dims into stride order, and cut them at the axis.
+        self.iperm = stride_order(whole.strides, whole.outer_dims)
+        self.perm = tuple(map(self.iperm.index, range(whole.ndim)))
+        outer, inner = _cut_at(axis, self.iperm, whole)
+        counts = [whole.outer_dims[dim] for dim in outer]
+        rows, row_strides = math.prod(counts), _byte_strides(whole, outer)
 
-    def dense_run(self, name: str, desc: MemoryDesc, inner: Ints) -> int:
-        """The bytes from the axis inward, if they lie in the whole's order with nothing between."""
-        if desc.padded_dims != desc.dims:
-            raise Unimplemented(f"{name} is padded from {desc.dims} to {desc.padded_dims}")
-        nelems = desc.tile
-        for dim in reversed(inner):
-            if desc.outer_dims[dim] > 1 and desc.strides[dim] != nelems:
-                raise Unimplemented(
-                    f"{name} is not dense from the axis inward: "
-                    f"dim {dim} has stride {desc.strides[dim]}, not {nelems}"
-                )
-            nelems *= desc.outer_dims[dim]
-        return nelems * desc.dtype.itemsize
+        runs, column, itemsize = [], 0, whole.dtype.itemsize
+        for i, part in enumerate(parts):
+            if not part.size:
+                continue
+            # 2. The part must be stored as its image in the whole is, from the axis inward.
+            if reason := _difference(part, whole, inner, self.op.action(i)):
+                self._refuse(i, reason)
 
-    def emit_runs(self, counts: Ints, runs: Sequence[Run], *tables: str) -> None:
-        """Book the kernel's tables: a word for each run, and in the last for each loop as well."""
-        table = normalise_table(counts, runs, tables)
-        for name in tables[:-1]:
-            self.scratchpad.book(name, len(runs) * _WORD)
-        self.scratchpad.book(tables[-1], len(runs) * max(len(table.counts), 1) * _WORD)
-        self.emit([table] if runs else [])
+            # 3. There both must be dense: the elements to copy are all that they span.
+            if reason := _hole(part, inner):
+                self._refuse(i, reason)
+            nbytes = part.size // rows * itemsize
+            runs.append(self._run(i, column, nbytes, _byte_strides(part, outer), row_strides))
+            column += part.outer_dims[axis] * whole.strides[axis] * itemsize
+
+        # 4. Book the four tables that each call fills for the kernel, and emit the runs over them.
+        counts, runs = merge_rows(counts, runs)
+        self.scratchpad.book("iptrs", _WORD * len(runs))
+        self.scratchpad.book("optrs", _WORD * len(runs))
+        self.scratchpad.book("nelems", _WORD * len(runs))
+        self.scratchpad.book(self._strides_table, _WORD * len(runs) * max(len(counts), 1))
+        self.emit([RunTable(tuple(counts), tuple(runs), tuple(self.scratchpad))] if runs else [])
 
     def decisions(self) -> Sequence[str]:
         return [f"stride order: perm {self.perm}, iperm {self.iperm}"]
 
+    def _refuse(self, i: int, reason: str) -> NoReturn:
+        raise Unimplemented(f"{self._part_role} {i} {reason}")
 
-class SimpleConcat(Simple):
-    """Takes sources that share the destination's layout from the axis inward, without padding."""
+    # The direction, which is all that the mirror changes.
 
-    op: ConcatDesc
+    _part_role, _strides_table = "source", "istrides"
 
-    def init(self) -> None:
-        op, dst = self.op, self.op.dst
+    def _tensors(self) -> tuple[MemoryDesc, Sequence[MemoryDesc]]:
+        return self.op.dsts[0], self.op.srcs
 
-        # Seen in stride order, the destination is rows: outer loops around a dense inner part.
-        outer, inner = self.permute(dst, op.axis)
-        if dst.size:
-            self.dense_run("the destination", dst, inner)
-        ostrides = _byte_strides(dst, outer)
-
-        # Each source must fill one stretch of every row with one run of its own bytes.
-        runs, column = [], 0
-        for i, src in enumerate(op.srcs):
-            if src.size:
-                name = f"source {i}"
-                self.require_alike(name, src, dst, op.action(i))
-                nbytes = self.dense_run(name, src, inner)
-                runs.append(Run(i, 0, 0, column, nbytes, _byte_strides(src, outer), ostrides))
-                column += nbytes
-
-        counts = tuple([dst.outer_dims[dim] for dim in outer])
-        self.emit_runs(counts, runs, "iptrs", "optrs", "nelems", "istrides")
+    def _run(self, i: int, column: int, nbytes: int, strides: Ints, row_strides: Ints) -> Run:
+        return Run(i, 0, 0, column, nbytes, strides, row_strides)
 
 
-class SimpleSplit(Simple):
-    """The simple concat, read backwards."""
+class SimpleSplit(SimpleConcat):
+    """The simple concat, read backwards: the whole is the source."""
 
-    op: SplitDesc
+    _part_role, _strides_table = "destination", "ostrides"
 
-    def init(self) -> None:
-        op, src = self.op, self.op.srcs[0]
+    def _tensors(self) -> tuple[MemoryDesc, Sequence[MemoryDesc]]:
+        return self.op.srcs[0], self.op.dsts
 
-        outer, inner = self.permute(src, op.axis)
-        if src.size:
-            self.dense_run("the source", src, inner)
-        istrides = _byte_strides(src, outer)
-
-        runs, column = [], 0
-        for i, dst in enumerate(op.dsts):
-            if dst.size:
-                name = f"destination {i}"
-                self.require_alike(name, dst, src, op.action(i))
-                nbytes = self.dense_run(name, dst, inner)
-                runs.append(Run(0, i, column, 0, nbytes, istrides, _byte_strides(dst, outer)))
-                column += nbytes
-
-        counts = tuple([src.outer_dims[dim] for dim in outer])
-        self.emit_runs(counts, runs, "iptrs", "optrs", "nelems", "ostrides")
+    def _run(self, i: int, column: int, nbytes: int, strides: Ints, row_strides: Ints) -> Run:
+        return Run(0, i, column, 0, nbytes, row_strides, strides)
 
 
-def _byte_strides(desc: MemoryDesc, dims: Ints) -> Ints:
+def _cut_at(axis: int, order: Ints, whole: MemoryDesc) -> tuple[list[int], list[int]]:
+    """The dims outside the axis, and those from it inward."""
+    # The stride of a dim of one block addresses nothing, so it must decide nothing.
+    dims = [dim for dim in order if whole.outer_dims[dim] > 1]
+    cut = dims.index(axis) if axis in dims else len(dims)
+    return dims[:cut], dims[cut:]
+
+
+def _difference(part: MemoryDesc, whole: MemoryDesc, inner: list[int], action: Action) -> str:
+    """How a part is stored otherwise than the whole, if it is."""
+    if part.dtype is not whole.dtype:
+        return f"is {part.dtype}, not {whole.dtype}"
+    if action is not Action.COPY:
+        return "has another quantization"
+    if part.inner_blocks != whole.inner_blocks:
+        return f"has inner blocks {part.inner_blocks}, not {whole.inner_blocks}"
+    for dim in inner:
+        if part.strides[dim] != whole.strides[dim] and part.outer_dims[dim] > 1:
+            return f"has stride {part.strides[dim]} in dim {dim}, not {whole.strides[dim]}"
+    return ""
+
+
+def _hole(part: MemoryDesc, inner: list[int]) -> str:
+    """What keeps the `inner` dims of a part from being one ascending run, if anything does."""
+    if part.padded_dims != part.dims:
+        return f"is padded from {part.dims} to {part.padded_dims}"
+    span = part.tile
+    for dim in reversed(inner):
+        if part.strides[dim] != span and part.outer_dims[dim] > 1:
+            return (
+                "is not dense from the axis inward: "
+                f"dim {dim} has stride {part.strides[dim]}, not {span}"
+            )
+        span *= part.outer_dims[dim]
+    return ""
+
+
+def _byte_strides(desc: MemoryDesc, dims: list[int]) -> Ints:
     strides, itemsize = desc.strides, desc.dtype.itemsize
     return tuple([strides[dim] * itemsize for dim in dims])

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from memory.checks import Ints
-from primitives.plan.steps import Loop, Nest, Run, RunTable
+from primitives.plan.steps import Loop, Nest, Run
 
 by_dst_stride = operator.itemgetter(2)
 
@@ -42,9 +42,10 @@ def merge(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     return tuple(merged)
 
 
-def normalise_table(counts: Ints, runs: Sequence[Run], slots: tuple[str, ...]) -> RunTable:
-    """A run table with the outer loops merged wherever every run allows it."""
-    kept, sizes = [], []
+def merge_rows(counts: list[int], runs: list[Run]) -> tuple[list[int], list[Run]]:
+    """The loops and runs of a run table, with loops merged wherever every run allows it."""
+    kept: list[int] = []
+    sizes: list[int] = []
     for d, count in enumerate(counts):
         if kept and all(
             run.src_strides[d - 1] == count * run.src_strides[d]
@@ -55,16 +56,17 @@ def normalise_table(counts: Ints, runs: Sequence[Run], slots: tuple[str, ...]) -
         else:
             kept.append(d)
             sizes.append(count)
-    if len(kept) < len(counts):
-        runs = [
-            Run(*run[:5], tuple([srcs[d] for d in kept]), tuple([dsts[d] for d in kept]))
-            for run in runs
-            for srcs, dsts in [run[5:]]
-        ]
+    # Where rows follow one another on both sides, the innermost loop becomes part of the runs.
+    joined = 1
     if kept and all(run.src_strides[-1] == run.dst_strides[-1] == run.nbytes for run in runs):
-        count = sizes.pop()
-        runs = [
-            Run(*run[:4], run.nbytes * count, run.src_strides[:-1], run.dst_strides[:-1])
-            for run in runs
-        ]
-    return RunTable(tuple(sizes), tuple(runs), slots)
+        joined, kept = sizes.pop(), kept[:-1]
+    if len(kept) == len(counts):
+        return counts, runs
+    return sizes, [
+        Run(src, dst, a, b, nbytes * joined, _pick(ins, kept), _pick(outs, kept))
+        for src, dst, a, b, nbytes, ins, outs in runs
+    ]
+
+
+def _pick(strides: Ints, loops: list[int]) -> Ints:
+    return tuple([strides[d] for d in loops])
