@@ -23,7 +23,7 @@ def share_bytes(a: Array, b: Array) -> bool:
     """Whether two footprints have a byte in common."""
     try:
         return np.shares_memory(a, b, max_work=_MAX_STEPS)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
+    except (np.exceptions.TooHardError, OverflowError):
         return True
 
 

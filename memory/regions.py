@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from memory.desc import MemoryDesc
 from memory.dtypes import Array
 from memory.memory import Memory
 from memory.overlap import footprint, share_bytes
@@ -31,30 +32,41 @@ def find_overlap(memories: Sequence[Memory]) -> tuple[int, int] | None:
     return None
 
 
-def _intervals(memories: Sequence[Memory]) -> Iterator[tuple[int, int, int]]:
-    """Intervals that meet wherever their tensors do, and seldom elsewhere."""
-    tensors = [(i, memory, *_outermost(memory)) for i, memory in enumerate(memories)]
-    tensors = [tensor for tensor in tensors if tensor[1].desc.size]
-    periods = {period for _, _, period, _ in tensors}
-    # Windows side by side in one parent all span its rows. Within one row they lie apart.
-    fold = len(periods) == 1 and all(width < period for _, _, period, width in tensors)
-    for i, memory, period, width in tensors:
-        first, end = _bounds(memory)
-        if fold:
-            first %= period
-            yield first, first + width, i
-            yield first - period, first + width - period, i
-        else:
-            yield first, end, i
+def _intervals(memories: Sequence[Memory]) -> list[tuple[int, int, int]]:
+    """Intervals that meet wherever their tensors do, and seldom elsewhere.
+
+    Windows side by side in one parent all span its rows, but within a row they lie apart. So
+    addresses are taken modulo the stride that crowds them least, if any is better than none.
+    """
+    tensors = [(i, memory) for i, memory in enumerate(memories) if memory.desc.size]
+    if not tensors:
+        return []
+    best = [(*_bounds(memory), i) for i, memory in tensors]
+    extent = max([end for _, end, _ in best]) - min(best)[0]
+    least = sum([end - first for first, end, _ in best]) / extent
+    for period, _ in _steps(tensors[0][1].desc) if least > 1 else ():
+        folded = [(*_folded(memory, period), i) for i, memory in tensors]
+        if (crowding := sum([end - first for first, end, _ in folded]) / period) < least:
+            # An interval that wraps around meets those at the start.
+            wrapped = [
+                (first - period, end - period, i) for first, end, i in folded if end > period
+            ]
+            best, least = folded + wrapped, crowding
+    return best
 
 
-def _outermost(memory: Memory) -> tuple[int, int]:
-    """The largest stride, and the span of what lies within one step of it, in bytes."""
+def _folded(memory: Memory, period: int) -> tuple[int, int]:
+    """An interval that holds a tensor's addresses, but for multiples of `period`."""
     desc = memory.desc
-    steps = [(abs(s), n) for s, n in zip(desc.strides, desc.outer_dims, strict=True) if n > 1]
-    stride, n = max(steps, default=(0, 1))
-    period = stride * desc.dtype.itemsize
-    return period, desc.reach[1] - desc.reach[0] - (n - 1) * period
+    within = [(n - 1) * stride for stride, n in _steps(desc) if stride % period]
+    first = _bounds(memory)[0] % period
+    return first, first + min(sum(within) + desc.tile * desc.dtype.itemsize, period)
+
+
+def _steps(desc: MemoryDesc) -> list[tuple[int, int]]:
+    """The stride in bytes, without its sign, and the count of each dim that moves the address."""
+    pairs = zip(desc.strides, desc.outer_dims, strict=True)
+    return [(abs(stride) * desc.dtype.itemsize, n) for stride, n in pairs if stride and n > 1]
 
 
 def _bounds(memory: Memory) -> tuple[int, int]:
