@@ -9,13 +9,14 @@ import numpy as np
 
 from memory import MemoryDesc, Quantization
 from memory.checks import Ints
-from memory.dtypes import REALS, Array
+from memory.dtypes import INTEGERS, REALS, Array
 from memory.quantization import Values
 from primitives.plan import Action, Scales
 
 QuantLike: TypeAlias = Quantization | Iterable[Quantization | None] | None
 
 _IDENTITY = Quantization()
+_WIDE_INTEGERS = frozenset(dtype for dtype in INTEGERS if dtype.itemsize >= 4)
 _F32_MAX, _F32_TINY = (
     float(np.finfo(np.float32).max),
     float(np.finfo(np.float32).smallest_subnormal),
@@ -121,7 +122,10 @@ def _action(src: _Tensor, dst: _Tensor, box: Placement) -> Action:
                 f"or quantization, but {tensor.desc.dtype} can only be moved as it is"
             )
     if ins == outs == (1, 0):
-        return Action.CAST
+        # A dynamic scale that happens to be 1 keeps its plan, unless a float would cost exactness.
+        absent = src.quant is dst.quant is _IDENTITY
+        if absent or {src.desc.dtype, dst.desc.dtype} <= _WIDE_INTEGERS:
+            return Action.CAST
     if max(src.desc.dtype.itemsize, dst.desc.dtype.itemsize) < 8:
         _require_f32(src.argument, *ins)
         _require_f32(dst.argument, *outs)
