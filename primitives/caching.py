@@ -8,10 +8,12 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, NamedTuple, SupportsIndex
 
+import attrs
+
 from memory.checks import integer
 
-# A plan grows with its tensors, so a count of entries alone would not bound the memory.
-_MAX_TENSORS = 1 << 18
+# An entry weighs as much as it has tensors and steps: a count alone would not bound the memory.
+_MAX_WEIGHT = 1 << 18
 
 
 class CacheInfo(NamedTuple):
@@ -23,13 +25,21 @@ class CacheInfo(NamedTuple):
     capacity: int
 
 
+@attrs.frozen(eq=False)
+class _Entry:
+    value: Any
+    weight: int
+
+
 class Cache:
     """Keeps the most recently used primitive descriptors. Any thread may use it."""
 
     def __init__(self, capacity: int = 1024) -> None:
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._entries: dict[Hashable, _Entry] = {}
+        # The keys, least recently used first. Entries hash at once, and keys take a microsecond.
+        self._by_age: OrderedDict[_Entry, Hashable] = OrderedDict()
         self._capacity = capacity
-        self._hits = self._misses = self._tensors = 0
+        self._hits = self._misses = self._weight = 0
         self._lock = threading.Lock()
 
     def info(self) -> CacheInfo:
@@ -50,7 +60,8 @@ class Cache:
         """Forget every entry and count. Primitives that exist go on working."""
         with self._lock:
             self._entries.clear()
-            self._hits = self._misses = self._tensors = 0
+            self._by_age.clear()
+            self._hits = self._misses = self._weight = 0
 
     def _get(self, key: Hashable) -> Any:
         with self._lock:
@@ -59,20 +70,23 @@ class Cache:
                 self._misses += 1
                 return None
             self._hits += 1
-            self._entries.move_to_end(key)
-            return entry[0]
+            self._by_age.move_to_end(entry)
+            return entry.value
 
-    def _put(self, key: Hashable, value: Any, tensors: int) -> None:
-        entry = value, tensors
+    def _put(self, key: Hashable, value: Any, weight: int) -> None:
+        entry = _Entry(value, weight)
         with self._lock:
             if self._entries.setdefault(key, entry) is entry:
-                self._tensors += tensors
+                self._by_age[entry] = key
+                self._weight += weight
                 self._evict()
 
     def _evict(self) -> None:
         entries = self._entries
-        while len(entries) > self._capacity or (self._tensors > _MAX_TENSORS and len(entries) > 1):
-            self._tensors -= entries.popitem(last=False)[1][1]
+        while len(entries) > self._capacity or (self._weight > _MAX_WEIGHT and len(entries) > 1):
+            entry, key = self._by_age.popitem(last=False)
+            del entries[key]
+            self._weight -= entry.weight
 
 
 cache = Cache()
