@@ -36,7 +36,7 @@ class DataType(enum.Enum):
     c64 = "c64", np.complex64
     c128 = "c128", np.complex128
 
-    def __new__(cls, name: str, scalar: Any = None) -> DataType:
+    def __new__(cls, name: DataTypeLike, scalar: Any = None) -> DataType:
         member = object.__new__(cls)
         member._value_ = name
         member.numpy = np.dtype(scalar)

@@ -43,7 +43,7 @@ def stride_order(strides: Ints, outer: Ints) -> Ints:
 
 
 def digits(dim: int, stride: int, blocks: Blocks) -> list[tuple[int, int]]:
-    """An index along `dim` as a mixed-radix number: each digit's weight and stride, lowest first."""
+    """The weight and stride of each mixed-radix digit of an index along `dim`, lowest first."""
     found, weight, step = [], 1, 1
     for blocked, size in reversed(blocks):
         if blocked == dim and size > 1:
