@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-import types
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import attrs
 import numpy as np
 
+from memory import _exchange
 from memory.checks import Ints
 from memory.dtypes import Array
 
 ALIGNMENT = 64
 HOST = "cpu"
+
+#: For each device, a call that makes a DLPack consumer's stream wait for the work enqueued there
+#: so far. Engines enter themselves.
+FENCES: dict[str, Callable[[Any], None]] = {}
 
 
 @attrs.frozen(eq=False)
@@ -27,28 +32,15 @@ class DeviceBuffer:
     readonly: bool = False
 
 
-def address_of(x: Array) -> int:
-    """The address of an array's element at index zero."""
-    return x.ctypes.data
+#: The address of an array's element at index zero.
+address_of = _exchange.address_of
 
 
 def array_at(
-    address: int,
-    shape: Ints,
-    strides: Ints | None = None,
-    *,
-    owner: object = None,
-    readonly: bool = True,
+    address: int, shape: Ints, strides: Ints = (1,), *, owner: object = None, readonly: bool = True
 ) -> Array:
     """Bytes at an address as an array, which keeps `owner` alive."""
-    interface = {
-        "version": 3,
-        "typestr": "|u1",
-        "data": (address, readonly),
-        "shape": shape,
-        "strides": strides,
-    }
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=owner))
+    return _exchange.array_at(address, shape, strides, owner, readonly)
 
 
 def allocate(nbytes: int, *, zeroed: bool = True) -> Array:

@@ -7,7 +7,8 @@ from typing import Any, SupportsIndex
 import attrs
 import numpy as np
 
-from memory.buffers import HOST, DeviceBuffer, address_of, allocate, array_at, span_of
+from memory import dlpack
+from memory.buffers import FENCES, HOST, DeviceBuffer, address_of, allocate, array_at, span_of
 from memory.checks import integer
 from memory.desc import MemoryDesc
 from memory.dtypes import Array
@@ -64,9 +65,16 @@ class Memory:
         )
 
     @classmethod
-    def from_array(cls, x: Any) -> Memory:
-        """The memory of a NumPy array, in the array's own layout and with no copy."""
-        return cls._of(MemoryDesc.from_array(x), span_of(x))
+    def from_array(cls, x: Any, *, stream: Any = None) -> Memory:
+        """The memory of a NumPy array or a DLPack tensor, in its own layout and with no copy.
+
+        A producer on a device is told `stream`, in DLPack's terms, as the one that will use it.
+        """
+        if isinstance(x, np.ndarray):
+            return cls._of(MemoryDesc.from_array(x), span_of(x))
+        if not dlpack.is_producer(x):
+            raise TypeError(f"expected a NumPy array or a DLPack tensor, not {type(x).__name__}")
+        return cls._of(*dlpack.consume(x, stream))
 
     @classmethod
     def from_pointer(
@@ -127,6 +135,36 @@ class Memory:
         start = desc.offset * itemsize if desc.size else 0
         view: Array = np.ndarray(desc.dims, desc.dtype.numpy, self.buffer, start, strides)
         return np.array(view, dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.encode_device(self.device)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise dlpack.ExchangeError(f"memory on {self.device} is not on device {dl_device}")
+        if copy and self.device != HOST:
+            raise dlpack.ExchangeError(f"memory on {self.device} is only lent, and never copied")
+        if self.device == HOST and stream not in (None, -1):
+            raise ValueError(f"stream is {stream!r}, but host memory takes None")
+        if fence := FENCES.get(self.device):
+            fence(stream)
+        lent = _restore(self.desc, self.buffer[: self.desc.nbytes]) if copy else self
+        return dlpack.produce(
+            lent.desc,
+            lent.origin,
+            lent.device,
+            lent,
+            versioned=max_version is not None and max_version[0] >= 1,
+            readonly=lent.readonly,
+            copied=bool(copy),
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._require_host("cannot be pickled")

@@ -1,0 +1,117 @@
+"""DLPack, in both directions and with no copy."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from memory import _exchange
+from memory.buffers import HOST, DeviceBuffer, array_at
+from memory.checks import Ints
+from memory.desc import MemoryDesc
+from memory.dtypes import Array, DataType
+
+_READ_ONLY, _COPIED = 1, 2
+
+_KINDS = {HOST: 1, "cuda": 2, "sycl": 14}
+# Pinned memory is the host's, and managed memory is its GPU's.
+_ENGINES = {kind: engine for engine, kind in _KINDS.items()} | {3: HOST, 11: HOST, 13: "cuda"}
+
+_CODES = {"i": 0, "u": 1, "f": 2, "bf16": 4, "c": 5, "b": 6, "f8_e4m3": 10, "f8_e5m2": 12}
+_ENCODED = {t: (_CODES.get(t.name) or _CODES[t.numpy.kind], 8 * t.itemsize, 1) for t in DataType}
+_DECODED = {encoded: dtype for dtype, encoded in _ENCODED.items()}
+
+
+class ExchangeError(BufferError, ValueError):
+    """A tensor cannot cross. DLPack calls that a `BufferError`, and this library a `ValueError`."""
+
+
+def is_producer(x: object) -> bool:
+    """Whether `x` is a DLPack tensor, or a capsule that may hold one."""
+    return hasattr(x, "__dlpack__") or type(x).__name__ == "PyCapsule"
+
+
+def device_of(x: Any) -> str:
+    """A producer's device, as `Memory.device` names it."""
+    return _device_name(*x.__dlpack_device__())
+
+
+def encode_device(device: str) -> tuple[int, int]:
+    """DLPack's numbers for a `Memory.device`."""
+    engine, _, index = device.partition(":")
+    if engine not in _KINDS:
+        raise ExchangeError(f"DLPack has no number for the device {device}")
+    return _KINDS[engine], int(index or 0)
+
+
+def consume(x: Any, stream: Any) -> tuple[MemoryDesc, Array | DeviceBuffer]:
+    """A producer's layout, and its bytes, which keep it alive."""
+    try:
+        capsule, resolved = _request(x, stream) if hasattr(x, "__dlpack__") else (x, False)
+        owner, origin, where, encoded, dims, strides, flags = _exchange.open_capsule(capsule)
+    except (BufferError, RuntimeError) as error:
+        raise ExchangeError(f"the {type(x).__name__} cannot cross DLPack: {error}") from None
+    desc, device = _describe(dims, strides, encoded), _device_name(*where)
+    if desc.size and not origin:
+        raise ExchangeError(f"the {type(x).__name__} has no storage")
+    ptr = origin + desc.reach[0]
+    # A write to a copy would be lost.
+    readonly = resolved or bool(flags & (_READ_ONLY | _COPIED))
+    if device == HOST:
+        return desc, array_at(ptr, (desc.nbytes,), owner=owner, readonly=readonly)
+    return desc, DeviceBuffer(ptr, desc.nbytes, device, owner, readonly)
+
+
+def produce(
+    desc: MemoryDesc,
+    origin: int,
+    device: str,
+    owner: object,
+    *,
+    versioned: bool,
+    readonly: bool,
+    copied: bool,
+) -> object:
+    """A capsule that keeps `owner` alive until its consumer lets go."""
+    if not desc.is_plain:
+        raise ExchangeError(f"{desc} is blocked, and a DLPack tensor cannot be: reorder it first")
+    if readonly and not versioned:
+        raise ExchangeError("the memory is read-only, which DLPack before 1.0 cannot say")
+    flags = readonly * _READ_ONLY | copied * _COPIED if versioned else None
+    return _exchange.make_capsule(
+        owner, origin, encode_device(device), _ENCODED[desc.dtype], desc.dims, desc.strides, flags
+    )
+
+
+def _request(x: Any, stream: Any) -> tuple[object, bool]:
+    """The producer's capsule, and whether it holds a copy."""
+    given = x
+    # PyTorch negates and conjugates lazily, by flags that no capsule carries.
+    if hasattr(x, "resolve_neg") and (x.is_neg() or x.is_conj()):
+        x = x.resolve_neg().resolve_conj()
+    if stream is not None and device_of(x) == HOST:
+        stream = None
+    try:
+        return x.__dlpack__(stream=stream, max_version=_exchange.VERSION), x is not given
+    except TypeError:  # The protocol's way to find a producer that predates versions.
+        return x.__dlpack__() if stream is None else x.__dlpack__(stream=stream), x is not given
+
+
+@functools.lru_cache(256)
+def _describe(dims: Ints, strides: Ints | None, encoded: tuple[int, int, int]) -> MemoryDesc:
+    if encoded not in _DECODED:
+        code, bits, lanes = encoded
+        raise ExchangeError(
+            f"DLPack's type {code} with {lanes} x {bits} bits "
+            f"is none of {' '.join(DataType.__members__)}"
+        )
+    if not dims or strides is None:
+        return MemoryDesc(dims or (1,), _DECODED[encoded])
+    below = [(n - 1) * -stride for n, stride in zip(dims, strides, strict=True) if stride < 0]
+    return MemoryDesc(dims, _DECODED[encoded], strides, offset=0 if 0 in dims else sum(below))
+
+
+def _device_name(kind: int, index: int) -> str:
+    if kind not in _ENGINES:
+        raise ExchangeError(f"DLPack's device type {int(kind)} is none of {', '.join(_KINDS)}")
+    return HOST if _ENGINES[kind] == HOST else f"{_ENGINES[kind]}:{index}"

@@ -1,0 +1,164 @@
+// What Python cannot do, or only slowly: DLPack's capsules, and arrays at given addresses.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
+#define NPY_TARGET_VERSION NPY_2_0_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <cstdint>
+#include <memory>
+
+namespace nb = nanobind;
+
+namespace {
+
+using Indices = std::vector<std::int64_t>;
+
+// The structures of DLPack's ABI.
+struct Tensor {
+  std::uintptr_t data;
+  std::int32_t device_kind, device_index, rank;
+  std::uint8_t code, bits;
+  std::uint16_t lanes;
+  std::int64_t *dims, *strides;
+  std::uint64_t byte_offset;
+};
+
+struct Legacy {
+  static constexpr const char *kFresh = "dltensor", *kUsed = "used_dltensor";
+  Tensor tensor;
+  void* context;
+  void (*deleter)(Legacy*);
+};
+
+struct Versioned {
+  static constexpr const char *kFresh = "dltensor_versioned", *kUsed = "used_dltensor_versioned";
+  std::uint32_t major, minor;
+  void* context;
+  void (*deleter)(Versioned*);
+  std::uint64_t flags;
+  Tensor tensor;
+};
+
+// 1.1 brought the 8-bit floats.
+constexpr std::uint32_t kMajor = 1, kMinor = 1;
+
+template <class Managed>
+void release(void* pointer) noexcept {
+  const nb::error_scope pending;  // A deleter may run Python while an exception is on its way.
+  auto* managed = static_cast<Managed*>(pointer);
+  if (managed->deleter) managed->deleter(managed);
+}
+
+nb::object to_tuple(const std::int64_t* values, int n) {
+  nb::object tuple = nb::steal(PyTuple_New(n));
+  if (!tuple) throw nb::python_error();
+  for (int i = 0; i < n; ++i) PyTuple_SET_ITEM(tuple.ptr(), i, nb::int_(values[i]).release().ptr());
+  return tuple;
+}
+
+template <class Managed>
+nb::tuple open(PyObject* capsule) {
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kFresh));
+  const nb::capsule owner(managed, release<Managed>);
+  PyCapsule_SetName(capsule, Managed::kUsed);
+  std::uint64_t flags = 0;
+  if constexpr (std::is_same_v<Managed, Versioned>) {
+    if (managed->major != kMajor) throw nb::buffer_error("it is not of DLPack's major version 1");
+    flags = managed->flags;
+  }
+  const Tensor& t = managed->tensor;
+  if (t.rank < 0 || (t.rank && !t.dims)) throw nb::buffer_error("it has no dims");
+  return nb::make_tuple(owner, t.data ? t.data + t.byte_offset : 0,
+                        nb::make_tuple(t.device_kind, t.device_index),
+                        nb::make_tuple(t.code, t.bits, t.lanes), to_tuple(t.dims, t.rank),
+                        t.strides ? to_tuple(t.strides, t.rank) : nb::none(), flags);
+}
+
+nb::tuple open_capsule(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), Versioned::kFresh)) return open<Versioned>(capsule.ptr());
+  if (PyCapsule_IsValid(capsule.ptr(), Legacy::kFresh)) return open<Legacy>(capsule.ptr());
+  throw nb::buffer_error("it is no DLPack capsule, or one that has been used");
+}
+
+// What a consumer holds. It may let go on any thread, and after the interpreter has ended.
+template <class Managed>
+struct Loan {
+  Managed managed{};
+  Indices dims, strides;
+  nb::object owner;
+
+  static void end(Managed* managed) {
+    if (!Py_IsInitialized()) return;
+    const PyGILState_STATE state = PyGILState_Ensure();
+    delete static_cast<Loan*>(managed->context);
+    PyGILState_Release(state);
+  }
+
+  static void end_unless_taken(PyObject* capsule) {
+    if (PyCapsule_IsValid(capsule, Managed::kFresh))
+      release<Managed>(PyCapsule_GetPointer(capsule, Managed::kFresh));
+  }
+};
+
+template <class Managed>
+nb::object lend(Managed header, nb::object owner, Indices dims, Indices strides) {
+  auto loan = std::make_unique<Loan<Managed>>(
+      Loan<Managed>{header, std::move(dims), std::move(strides), std::move(owner)});
+  Managed& managed = loan->managed;
+  managed.tensor.dims = loan->dims.data();
+  managed.tensor.strides = loan->strides.data();
+  managed.context = loan.get();
+  managed.deleter = Loan<Managed>::end;
+  PyObject* capsule = PyCapsule_New(&managed, Managed::kFresh, Loan<Managed>::end_unless_taken);
+  if (!capsule) throw nb::python_error();
+  loan.release();
+  return nb::steal(capsule);
+}
+
+// A legacy capsule is one without flags.
+nb::object make_capsule(nb::object owner, std::uintptr_t address, std::tuple<int, int> device,
+                        std::tuple<std::uint8_t, std::uint8_t, std::uint16_t> type, Indices dims,
+                        Indices strides, std::optional<std::uint64_t> flags) {
+  if (dims.size() != strides.size()) throw nb::value_error("each dim needs a stride");
+  const auto [kind, index] = device;
+  const auto [code, bits, lanes] = type;
+  const Tensor tensor{address, kind, index, int(dims.size()), code, bits, lanes, {}, {}, 0};
+  if (!flags) return lend(Legacy{tensor, {}, {}}, owner, dims, strides);
+  return lend(Versioned{kMajor, kMinor, {}, {}, *flags, tensor}, owner, dims, strides);
+}
+
+std::uintptr_t address_of(nb::handle array) {
+  if (!PyArray_Check(array.ptr())) throw nb::type_error("only a NumPy array has an address");
+  return std::uintptr_t(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
+}
+
+nb::object array_at(std::uintptr_t address, const std::vector<npy_intp>& dims,
+                    const std::vector<npy_intp>& strides, nb::handle owner, bool readonly) {
+  if (dims.size() != strides.size()) throw nb::value_error("each dim needs a stride");
+  // Given a null address, NumPy would allocate.
+  nb::object array = nb::steal(PyArray_New(
+      &PyArray_Type, dims.size(), dims.data(), NPY_UINT8, strides.data(),
+      reinterpret_cast<void*>(address + !address), 0, readonly ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
+  if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
+                                      nb::make_tuple(owner).release().ptr()) < 0)
+    throw nb::python_error();
+  return array;
+}
+
+}  // namespace
+
+NB_MODULE(_exchange, m) {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  nb::set_leak_warnings(false);
+  const nb::arg any;
+
+  m.attr("VERSION") = nb::make_tuple(kMajor, kMinor);
+  m.def("open_capsule", open_capsule, nb::arg().none());
+  m.def("make_capsule", make_capsule, any, any, any, any, any, any, nb::arg().none());
+  m.def("address_of", address_of);
+  m.def("array_at", array_at, any, any, any, nb::arg().none(), any);
+}
