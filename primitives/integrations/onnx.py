@@ -1,0 +1,124 @@
+"""Concat, Split and Transpose for `onnx.reference`: a runtime that plans once and runs often.
+
+Use them with `ReferenceEvaluator(model, new_ops=OPS)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
+from onnx.reference.op_run import OpRun
+
+from memory import MemoryDesc
+from memory.checks import Ints, integers
+from memory.dtypes import Array
+from primitives import ConcatDesc, OpDesc, Primitive, ReorderDesc, SplitDesc
+from primitives.operation import read_axis
+
+__all__ = ["OPS", "Concat", "Split", "Transpose"]
+
+# Elements only move here, so their width is all that counts: int4 and every f8 travel as bytes.
+_CARRIERS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
+
+
+class _Node(OpRun):
+    """Keeps the primitive of its last run, and plans again only when the problem changes."""
+
+    op_domain = ""
+    _planned: tuple[Hashable, Primitive] | None = None
+    #: The operation for these inputs' descriptors and these attributes.
+    describe: Callable[..., OpDesc]
+
+    def move(self, inputs: Sequence[Array], *attributes: Hashable) -> tuple[Array, ...]:
+        """Run the operation, into new row-major arrays."""
+        dtype = inputs[0].dtype
+        if dtype.kind in "OSTU":
+            return self._move_strings(inputs, attributes)
+        for i, x in enumerate(inputs):
+            if x.dtype != dtype:
+                raise ValueError(f"input {i} is {x.dtype}, but input 0 is {dtype}")
+            if not x.ndim:
+                raise ValueError(f"input {i} is a scalar, which has no axis")
+        srcs = [x.view(_CARRIERS[dtype.itemsize]) for x in inputs]
+
+        problem = dtype, attributes, [(x.shape, x.strides) for x in srcs]
+        planned = self._planned  # Read once, since threads may share an evaluator.
+        if planned is None or planned[0] != problem:
+            op = self.describe([MemoryDesc.from_array(x) for x in srcs], *attributes)
+            planned = self._planned = problem, op.init().build()
+        primitive = planned[1]
+
+        dsts = [np.empty(dst.dims, dst.dtype.numpy) for dst in primitive.pd.dsts]
+        primitive.execute(srcs, dsts)
+        return tuple([dst.view(dtype) for dst in dsts])
+
+    def _move_strings(
+        self, inputs: Sequence[Array], attributes: tuple[Hashable, ...]
+    ) -> tuple[Array, ...]:
+        """Strings have no fixed width, so their indices move in their place."""
+        strings = np.concatenate(inputs, axis=None)
+        indices = np.split(np.arange(strings.size), np.cumsum([x.size for x in inputs[:-1]], 0, int))
+        shaped = [index.reshape(x.shape) for index, x in zip(indices, inputs, strict=True)]
+        return tuple([strings[moved] for moved in self.move(shaped, *attributes)])
+
+
+class Concat(_Node):
+    """ONNX's Concat."""
+
+    def _run(self, *inputs: Array, axis: int) -> tuple[Array, ...]:
+        return self.move(inputs, axis)
+
+    def describe(self, srcs: list[MemoryDesc], axis: int) -> OpDesc:
+        joined = ConcatDesc(srcs, axis)
+        return ConcatDesc(srcs, axis, MemoryDesc(joined.dims, joined.dtype))
+
+
+class Split(_Node):
+    """ONNX's Split in every opset: its sizes are an attribute, an input, or left to it."""
+
+    def _run(
+        self,
+        data: Array,
+        sizes: Array | None = None,
+        *,
+        axis: int,
+        split: list[int] | None = None,
+        num_outputs: int | None = None,
+    ) -> tuple[Array, ...]:
+        given = split if sizes is None else sizes
+        count = len(self.output)
+        if num_outputs not in (None, count):
+            raise ValueError(f"num_outputs is {num_outputs}, but the node has {count} outputs")
+        if given is not None and len(given) != count:
+            raise ValueError(f"split has {len(given)} sizes, but the node has {count} outputs")
+        return self.move([data], axis, None if given is None else integers("split", given))
+
+    def describe(self, srcs: list[MemoryDesc], axis: int, sizes: Ints | None) -> OpDesc:
+        (src,) = srcs
+        if sizes is None:
+            sizes = _even_sizes(src.dims[read_axis(axis, src.ndim)], len(self.output))
+        parts = SplitDesc(src, axis, sizes).dsts
+        return SplitDesc(src, axis, [MemoryDesc(part.dims, part.dtype) for part in parts])
+
+
+class Transpose(_Node):
+    """ONNX's Transpose. Its result is row-major, where NumPy's is a strided view."""
+
+    def _run(self, data: Array, *, perm: list[int] | None) -> tuple[Array, ...]:
+        view = data.transpose(perm or None)
+        return self.move([view]) if view.ndim else (view,)
+
+    def describe(self, srcs: list[MemoryDesc]) -> OpDesc:
+        (src,) = srcs
+        return ReorderDesc(src, MemoryDesc(src.dims, src.dtype))
+
+
+#: For `ReferenceEvaluator`'s `new_ops`.
+OPS: list[type[OpRun]] = [Concat, Split, Transpose]
+
+
+def _even_sizes(length: int, count: int) -> Ints:
+    """Equal parts, of which the last ones take what is left."""
+    size = -(-length // count)
+    return tuple([min(size, max(length - i * size, 0)) for i in range(count)])

@@ -1,0 +1,127 @@
+"""Concat, Split and Transpose inside `onnx.reference`."""
+
+import importlib
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from primitives import cache
+from primitives.integrations.onnx import OPS
+from tests.model import assert_same
+
+X = np.arange(42, dtype=np.float32).reshape(6, 7)
+
+
+def node_cases(op_type):
+    """Importing an operator's module generates its cases. Collecting all of them would be slow."""
+    importlib.import_module(f"onnx.backend.test.case.node.{op_type.lower()}")
+    generated = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
+    cases = [c for c in generated if [n.op_type for n in c.model.graph.node] == [op_type]]
+    assert len(cases) > 5
+    return cases
+
+
+def evaluator(op_type, n_inputs=1, n_outputs=1, opset=21, new_ops=OPS, **attributes):
+    inputs, outputs = [f"x{i}" for i in range(n_inputs)], [f"y{i}" for i in range(n_outputs)]
+    graph = helper.make_graph(
+        [helper.make_node(op_type, inputs, outputs, **attributes)],
+        op_type,
+        [helper.make_empty_tensor_value_info(name) for name in inputs],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+    )
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
+    return ReferenceEvaluator(model, new_ops=new_ops)
+
+
+def run(session, *inputs):
+    return session.run(None, dict(zip(session.input_names, inputs, strict=True)))
+
+
+def as_array(x):
+    return numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
+
+
+@pytest.mark.parametrize(
+    "case", [case for op in OPS for case in node_cases(op.__name__)], ids=lambda case: case.name
+)
+def test_node_case(case):
+    session = ReferenceEvaluator(case.model, new_ops=OPS)
+    assert type(session.rt_nodes_[0]) in OPS
+    for inputs, outputs in case.data_sets:
+        for got, expected in zip(run(session, *map(as_array, inputs)), outputs, strict=True):
+            assert_same(got, as_array(expected))
+
+
+@pytest.mark.parametrize(
+    ("opset", "inputs", "attributes", "cuts"),
+    [
+        (2, [], {"split": [1, 0, 6]}, [1, 1]),
+        (11, [], {"split": [4, 2, 1]}, [4, 6]),
+        (13, [np.array([2, 2, 3])], {}, [2, 4]),
+        (18, [np.array([5, 1, 1])], {}, [5, 6]),
+        (18, [], {"num_outputs": 3}, [3, 6]),
+        (18, [], {"num_outputs": 5}, [2, 4, 6, 7]),
+    ],
+)
+def test_split_takes_each_of_its_forms(opset, inputs, attributes, cuts):
+    session = evaluator("Split", 1 + len(inputs), len(cuts) + 1, opset, axis=-1, **attributes)
+    for got, expected in zip(run(session, X, *inputs), np.split(X, cuts, 1), strict=True):
+        assert_same(got, expected)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [bool, np.complex128, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fnuz, ml_dtypes.int4, str, "O"],
+)
+def test_every_element_type_moves_from_any_strides(dtype):
+    x = (X % 5).astype(str if dtype == "O" else dtype).astype(dtype)[::-1].T
+    for op_type, inputs, n_outputs, attributes in [
+        ("Concat", [x, x[:, ::2]], 1, {"axis": 1}),
+        ("Split", [x], 3, {"axis": 1, "num_outputs": 3}),
+        ("Transpose", [x], 1, {}),
+    ]:
+        ours, stock = (
+            run(evaluator(op_type, len(inputs), n_outputs, new_ops=ops, **attributes), *inputs)
+            for ops in (OPS, None)
+        )
+        for got, expected in zip(ours, stock, strict=True):
+            np.testing.assert_array_equal(got, expected, strict=True)
+            assert got.flags.c_contiguous
+
+
+def test_a_scalar_is_its_own_transpose():
+    assert run(evaluator("Transpose"), np.array(3.0)) == [3.0]
+
+
+def test_a_node_plans_only_when_its_problem_changes():
+    session = evaluator("Split", 2, 2)
+    cache.clear()
+    for x, cut, plans in [(X, 1, 1), (X + 1, 1, 1), (X, 4, 2), (X[::-1], 4, 3), (-X[::-1], 4, 4)]:
+        head, tail = run(session, x, np.array([cut, 6 - cut]))
+        assert_same(head, x[:cut])
+        assert_same(tail, x[cut:])
+        assert cache.info().hits + cache.info().misses == plans
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "n_outputs", "attributes", "message"),
+    [
+        ("Concat", [X, X.T], 1, {"axis": 0}, "source 1 has size 6 in dim 1"),
+        ("Concat", [X, X.view(np.int32)], 1, {"axis": 0}, "input 1 is int32"),
+        ("Concat", [np.array(1.0)], 1, {"axis": 0}, "input 0 is a scalar"),
+        ("Concat", [X], 1, {"axis": 2}, "axis 2 is out of bounds"),
+        ("Split", [X, np.array([1, 2])], 2, {}, "add up to 3"),
+        ("Split", [X, np.array([6])], 2, {}, "split has 1 sizes, but the node has 2"),
+        ("Split", [X], 2, {"num_outputs": 3}, "num_outputs is 3"),
+        ("Transpose", [X], 1, {"perm": [0, 0]}, "repeated axis"),
+    ],
+)
+def test_a_bad_node_is_refused(op_type, inputs, n_outputs, attributes, message):
+    with pytest.raises(ValueError, match=message):
+        run(evaluator(op_type, len(inputs), n_outputs, **attributes), *inputs)
