@@ -1,4 +1,7 @@
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from memory.checks import Ints
 from memory.dtypes import Array
@@ -22,3 +25,4 @@ def address_of(x: Array, /) -> int: ...
 def array_at(
     address: int, dims: Sequence[int], strides: Sequence[int], owner: object, readonly: bool, /
 ) -> Array: ...
+def host_array(x: object, dtypes: dict[tuple[int, int, int], np.dtype[Any]], /) -> Array | None: ...

@@ -20,6 +20,7 @@ _ENGINES = {kind: engine for engine, kind in _KINDS.items()} | {3: HOST, 11: HOS
 _CODES = {"i": 0, "u": 1, "f": 2, "bf16": 4, "c": 5, "b": 6, "f8_e4m3": 10, "f8_e5m2": 12}
 _ENCODED = {t: (_CODES.get(t.name) or _CODES[t.numpy.kind], 8 * t.itemsize, 1) for t in DataType}
 _DECODED = {encoded: dtype for dtype, encoded in _ENCODED.items()}
+_NUMPY = {encoded: dtype.numpy for encoded, dtype in _DECODED.items()}
 
 
 class ExchangeError(BufferError, ValueError):
@@ -62,6 +63,16 @@ def consume(x: Any, stream: Any) -> tuple[MemoryDesc, Array | DeviceBuffer]:
     return desc, DeviceBuffer(ptr, desc.nbytes, device, owner, readonly)
 
 
+def host_array(x: Any) -> Array | None:
+    """A shortcut: a plain PyTorch tensor on the host as an array, or None for anything else.
+
+    DLPack's C exchange table is several times faster than a capsule, but refuses nothing.
+    """
+    if getattr(x, "requires_grad", True) or _is_lazy(x):
+        return None
+    return _exchange.host_array(x, _NUMPY)
+
+
 def produce(
     desc: MemoryDesc,
     origin: int,
@@ -83,11 +94,15 @@ def produce(
     )
 
 
+def _is_lazy(x: Any) -> bool:
+    """PyTorch negates and conjugates by flags, which do not cross."""
+    return hasattr(x, "resolve_neg") and (x.is_neg() or x.is_conj())
+
+
 def _request(x: Any, stream: Any) -> tuple[object, bool]:
     """The producer's capsule, and whether it holds a copy."""
     given = x
-    # PyTorch negates and conjugates lazily, by flags that no capsule carries.
-    if hasattr(x, "resolve_neg") and (x.is_neg() or x.is_conj()):
+    if _is_lazy(x):
         x = x.resolve_neg().resolve_conj()
     if stream is not None and device_of(x) == HOST:
         stream = None

@@ -2,13 +2,16 @@
 
 from memory import Quantization
 from primitives import plan
+from primitives.bound import Bound
 from primitives.caching import cache
 from primitives.engine import Call, Engine, Kernel, get_engine
+from primitives.engines.cpu.parallel_for import ParallelFor, set_parallel_for
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
-from primitives.errors import Unimplemented
+from primitives.errors import EngineUnavailable, Unimplemented
 from primitives.operation import OpDesc, Placement, register_implementation
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
+from primitives.ops.general import General
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
 from primitives.primitive import Primitive
@@ -17,11 +20,15 @@ from primitives.stream import Stream
 
 __all__ = [
     "AssembleDesc",
+    "Bound",
     "Call",
     "ConcatDesc",
     "Engine",
+    "EngineUnavailable",
+    "General",
     "Kernel",
     "OpDesc",
+    "ParallelFor",
     "Placement",
     "Primitive",
     "PrimitiveDesc",
@@ -36,4 +43,5 @@ __all__ = [
     "plan",
     "register_implementation",
     "set_num_threads",
+    "set_parallel_for",
 ]

@@ -43,6 +43,14 @@ struct Versioned {
   Tensor tensor;
 };
 
+// The table of C functions that a tensor's class may carry.
+struct ExchangeTable {
+  std::uint32_t major, minor;
+  void *older, *allocate, *lend, *borrow;
+  int (*describe)(PyObject*, Tensor*);
+};
+
+constexpr std::int32_t kHost = 1;
 // 1.1 brought the 8-bit floats.
 constexpr std::uint32_t kMajor = 1, kMinor = 1;
 
@@ -136,17 +144,45 @@ std::uintptr_t address_of(nb::handle array) {
   return std::uintptr_t(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
 }
 
-nb::object array_at(std::uintptr_t address, const std::vector<npy_intp>& dims,
-                    const std::vector<npy_intp>& strides, nb::handle owner, bool readonly) {
-  if (dims.size() != strides.size()) throw nb::value_error("each dim needs a stride");
+nb::object wrap(std::uintptr_t address, PyArray_Descr* dtype, int rank, const npy_intp* dims,
+                const npy_intp* strides, nb::handle owner, bool readonly) {
+  Py_INCREF(dtype);
   // Given a null address, NumPy would allocate.
-  nb::object array = nb::steal(PyArray_New(
-      &PyArray_Type, dims.size(), dims.data(), NPY_UINT8, strides.data(),
-      reinterpret_cast<void*>(address + !address), 0, readonly ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
+  void* data = reinterpret_cast<void*>(address + !address);
+  nb::object array = nb::steal(PyArray_NewFromDescr(&PyArray_Type, dtype, rank, dims, strides, data,
+                                                    readonly ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
   if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
                                       nb::make_tuple(owner).release().ptr()) < 0)
     throw nb::python_error();
   return array;
+}
+
+nb::object array_at(std::uintptr_t address, const std::vector<npy_intp>& dims,
+                    const std::vector<npy_intp>& strides, nb::handle owner, bool readonly) {
+  if (dims.size() != strides.size()) throw nb::value_error("each dim needs a stride");
+  static PyArray_Descr* const byte = PyArray_DescrFromType(NPY_UINT8);
+  return wrap(address, byte, dims.size(), dims.data(), strides.data(), owner, readonly);
+}
+
+// None for all but a host tensor whose class has the table, and whose type is among `dtypes`.
+nb::object host_array(nb::handle x, nb::dict dtypes) {
+  static PyObject* const name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(x.type(), name, nb::none());
+  const auto* table =
+      static_cast<ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  Tensor t;
+  if (!table || table->major != kMajor || !table->describe || table->describe(x.ptr(), &t)) {
+    PyErr_Clear();
+    return nb::none();
+  }
+  PyObject* dtype = PyDict_GetItem(dtypes.ptr(), nb::make_tuple(t.code, t.bits, t.lanes).ptr());
+  if (t.device_kind != kHost || !t.data || !t.strides || t.rank > NPY_MAXDIMS || !dtype ||
+      !PyArray_DescrCheck(dtype))
+    return nb::none();
+  npy_intp dims[NPY_MAXDIMS], strides[NPY_MAXDIMS];
+  for (int d = 0; d < t.rank; ++d) dims[d] = t.dims[d], strides[d] = t.strides[d] * (t.bits / 8);
+  return wrap(t.data + t.byte_offset, reinterpret_cast<PyArray_Descr*>(dtype), t.rank, dims,
+              strides, x, false);
 }
 
 }  // namespace
@@ -161,4 +197,5 @@ NB_MODULE(_exchange, m) {
   m.def("make_capsule", make_capsule, any, any, any, any, any, any, nb::arg().none());
   m.def("address_of", address_of);
   m.def("array_at", array_at, any, any, any, nb::arg().none(), any);
+  m.def("host_array", host_array);
 }

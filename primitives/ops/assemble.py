@@ -79,11 +79,6 @@ class AssembleDesc(OpDesc):
             fill=None if fill is None else stored_fill(fill, dst.dtype),
         )
 
-    @property
-    def dst(self) -> MemoryDesc:
-        """The destination."""
-        return self.dsts[0]
-
     @cached_property
     def src_images(self) -> tuple[MemoryDesc | None, ...]:
         """Each source's window in the destination, or None where it would cut through a block."""
@@ -111,6 +106,8 @@ def _box(i: int, src: MemoryDesc, offset: IntsLike, dst: MemoryDesc) -> Box:
 
 def stored_fill(fill: Any, dtype: DataType) -> bytes:
     """A number as an element. A float type rounds it, and any other type must hold it exactly."""
+    if isinstance(fill, bytes) and len(fill) == dtype.itemsize:
+        return fill
     value = fill.item() if getattr(fill, "ndim", None) == 0 else fill
     if not isinstance(value, int | float | complex):
         raise TypeError(f"fill must be a number, not {reprlib.repr(fill)}")

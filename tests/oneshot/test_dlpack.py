@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 import pytest
 
-from memory import DataType, Memory, MemoryDesc, _exchange, buffers
+from memory import DataType, Memory, MemoryDesc, _exchange, buffers, dlpack
 from primitives import ReorderDesc
 
 NUMPY_TYPES = [t for t in DataType if t.numpy.isbuiltin == 1]
@@ -58,6 +58,8 @@ def test_every_type_crosses_to_pytorch_and_back(torch, dtype):
     assert tensor.dtype == getattr(torch, dtype.numpy.name)
     assert (tensor.data_ptr(), tensor.stride()) == (x.ctypes.data, (1, 4))
     np.testing.assert_array_equal(np.asarray(Memory.from_array(tensor)), x, strict=True)
+    np.testing.assert_array_equal(dlpack.host_array(tensor), x, strict=True)
+    assert dlpack.host_array(tensor).ctypes.data == x.ctypes.data
 
 
 def test_tensors_are_arguments_of_execute(torch):
@@ -71,6 +73,7 @@ def test_tensors_are_arguments_of_execute(torch):
 def test_lazy_views_are_read_by_value_and_never_written(torch):
     z = torch.tensor([1 + 2j, 3 - 4j])
     for lazy, values in (z.conj(), [1 - 2j, 3 + 4j]), (z.conj().imag, [-2, 4]):
+        assert dlpack.host_array(lazy) is None
         memory = Memory.from_array(lazy)
         assert np.asarray(memory).tolist() == values
         with pytest.raises(ValueError, match="the destination is read-only"):
@@ -85,6 +88,7 @@ def test_what_pytorch_cannot_lend_is_refused(torch):
         (torch._efficientzerotensor(2), "no storage"),
         (torch.empty(2, dtype=torch.float8_e4m3fnuz), "type 11 with 1 x 8 bits"),
     ]:
+        assert dlpack.host_array(tensor) is None
         with pytest.raises(ValueError, match=f"the source: .*{reason}"):
             copier((2,), "f32").execute(tensor)
 
