@@ -1,0 +1,86 @@
+"""All the tensors of a call in one buffer of noise, where a stray write cannot hide."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from memory import DataType, Memory, MemoryDesc
+from memory.buffers import ALIGNMENT
+from memory.dtypes import INTEGERS, REALS, Array
+from primitives.operation import OpDesc
+
+_GUARD = 4 * ALIGNMENT
+
+
+class Slot(NamedTuple):
+    """A tensor, and the byte at which its buffer starts."""
+
+    desc: MemoryDesc
+    start: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + self.desc.nbytes)
+
+    def within(self, memory: Memory) -> Memory:
+        return memory.view(self.desc, byte_offset=self.start)
+
+
+class Arena:
+    """Slots with guards between them. Each is aligned, or one `skew` (byte or element) off."""
+
+    def __init__(self, op: OpDesc, scratch: int, skew: str | None = None) -> None:
+        self.op, self._skew, self._end = op, skew, 0
+        self.dsts = [self._add(desc) for desc in op.dsts]
+        self.srcs = [self._add(desc) for desc in op.srcs]
+        self.scratchpad = self._add(MemoryDesc((scratch,), DataType.u8))
+
+    def _add(self, desc: MemoryDesc) -> Slot:
+        start = self._end + -self._end % ALIGNMENT + _GUARD
+        slot = Slot(desc, start + {None: 0, "byte": 1, "element": desc.dtype.itemsize}[self._skew])
+        self._end = slot.span.stop
+        return slot
+
+    def fill(self, seed: int) -> Memory:
+        """Host memory for all of it."""
+        rng = np.random.default_rng(seed)
+        memory = Memory(MemoryDesc((self._end + _GUARD,), DataType.u8))
+        memory.buffer[:] = np.frombuffer(rng.bytes(memory.buffer.size), np.uint8)
+        for desc, span in ((src.desc, src.span) for src in self.srcs if src.desc.dtype in REALS):
+            # Noise alone would nearly always saturate, and never tie.
+            some = memory.buffer[span].view(desc.dtype.numpy)[rng.integers(2) :: 2]
+            halves = rng.integers(0 if some.dtype.kind == "u" else -250, 250, min(some.size, 4099))
+            some[:] = np.resize((halves / 2).astype(some.dtype), some.size)
+        return memory
+
+    def differences(self, got: Array, expected: Array) -> Iterator[str]:
+        """How two outcomes differ, the scratchpad and the payloads of computed NaNs aside."""
+        wrong = got != expected
+        wrong[self.scratchpad.span] = False
+        for i, dst in enumerate(self.dsts):
+            dtype = dst.desc.dtype
+            ours, theirs = (x[dst.span].view(dtype.numpy) for x in (got, expected))
+            bad = wrong[dst.span].reshape(-1, dtype.itemsize)
+            if self.op.arithmetic and dtype not in INTEGERS and bad.any():
+                with np.errstate(invalid="ignore"):
+                    bad[np.isnan(ours) & np.isnan(theirs)] = False
+            if bad.any():
+                at = int(bad.any(axis=1).argmax())
+                yield (
+                    f"destination {i} has {ours[at]} ({_hex(ours, at)}) at offset {at}, "
+                    f"but the reference has {theirs[at]} ({_hex(theirs, at)})"
+                )
+                bad[:] = False
+        for i, src in enumerate(self.srcs):
+            if wrong[src.span].any():
+                yield f"source {i} was written to"
+                wrong[src.span] = False
+        if wrong.any():
+            yield f"{wrong.sum()} bytes outside every tensor were written"
+
+
+def _hex(elements: Array, at: int) -> str:
+    return "0x" + elements[at : at + 1].tobytes()[::-1].hex()

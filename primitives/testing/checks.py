@@ -1,0 +1,146 @@
+"""Run a problem here and on the reference, in each way that a primitive can be called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from memory import Memory, MemoryDesc
+from primitives.engine import Engine, get_engine, read_engine
+from primitives.errors import Unimplemented
+from primitives.operation import OpDesc
+from primitives.primitive import Primitive
+from primitives.primitive_desc import PrimitiveDesc
+from primitives.testing import samples
+from primitives.testing.arena import Arena, Slot
+
+_Caller: TypeAlias = Callable[[Primitive, list[Memory], list[Memory], Memory], object]
+
+
+def check(
+    problem: OpDesc | PrimitiveDesc, engine: Engine | str | None = None, *, seed: int = 0
+) -> None:
+    """Check one problem: an operation on `engine`, or a primitive descriptor on its own engine.
+
+    The reference is the operation's last, most general implementation on the reference engine.
+    Every byte must agree, padding and gaps too, but for the payloads of computed NaNs.
+    """
+    pd = problem.init(engine) if isinstance(problem, OpDesc) else problem
+    for how, arena, call in _calls(pd):
+        compare(pd, arena, seed, how, call)
+
+
+def check_engine(engine: Engine | str, *, count: int = 200, seed: int = 0) -> None:
+    """Check an engine's memory and streams, and then `count` problems of every built-in kind."""
+    engine = read_engine(engine)
+    _check_memory(engine)
+    for op in samples.problems(count=count, seed=seed):
+        check(op, engine, seed=seed)
+
+
+def check_implementation(
+    operation: type[OpDesc],
+    implementation: type[PrimitiveDesc],
+    problems: Iterable[OpDesc] | None = None,
+    *,
+    engine: Engine | str | None = None,
+    seed: int = 0,
+) -> int:
+    """Check an implementation, registered or not, on those problems that it accepts.
+
+    They default to seeded ones of a built-in operation. It returns how many were accepted, and
+    fails if none was.
+    """
+    engine, accepted, reason = read_engine(engine), 0, "there were no problems"
+    for op in samples.problems(operation, seed=seed) if problems is None else problems:
+        if not isinstance(op, operation):
+            raise TypeError(f"{op!r} is no {operation.__name__}")
+        try:
+            pd = op._dispatch(engine, [implementation])
+        except Unimplemented as refusal:
+            reason = str(refusal)
+            continue
+        check(pd, seed=seed)
+        accepted += 1
+    if not accepted:
+        raise AssertionError(f"{implementation.name} accepted nothing to check: {reason}")
+    return accepted
+
+
+def _execute(primitive: Primitive, srcs: list[Memory], dsts: list[Memory], _: Memory) -> None:
+    primitive.execute(srcs, dsts)
+
+
+def _with_scratchpad(
+    primitive: Primitive, srcs: list[Memory], dsts: list[Memory], scratchpad: Memory
+) -> None:
+    primitive.execute(srcs, dsts, scratchpad=scratchpad)
+
+
+def _on_a_stream(primitive: Primitive, srcs: list[Memory], dsts: list[Memory], _: Memory) -> None:
+    stream = primitive.pd.engine.stream()
+    primitive.bind(srcs, dsts, stream=stream)()
+    stream.wait()
+
+
+def _in_parts(primitive: Primitive, srcs: list[Memory], dsts: list[Memory], _: Memory) -> None:
+    for part in reversed(primitive.bind(srcs, dsts).parts(3)):
+        part()
+
+
+def _calls(pd: PrimitiveDesc) -> Iterator[tuple[str, Arena, _Caller]]:
+    op, scratch = pd.op, pd.scratchpad.nbytes
+    yield "on aligned buffers", Arena(op, 0), _execute
+    yield "unaligned, with a scratchpad", Arena(op, scratch, "byte"), _with_scratchpad
+    yield "one element into the buffers, on a stream", Arena(op, 0, "element"), _on_a_stream
+    yield "in parts", Arena(op, 0), _in_parts
+
+    arena = Arena(op, 0)
+    first = arena.dsts[0].start
+    arena.srcs[0] = Slot(op.srcs[0], first + op.srcs[0].dtype.itemsize)
+    yield "with source 0 overlapping the destination", arena, _execute
+
+    arena = Arena(op, 0)
+    for (i, _), window in list(op._windows.items())[::2] if len(op.dsts) == 1 else ():
+        if window.is_whole_source and window.image.size and not op.srcs[i].overlaps_itself:
+            arena.srcs[i] = Slot(window.image, first)
+    yield "with sources in their own windows", arena, _execute
+
+
+def compare(
+    pd: PrimitiveDesc, arena: Arena, seed: int = 0, how: str = "when run", call: _Caller = _execute
+) -> None:
+    """Make one call on an engine's copy of the arena, and the plainest on the reference's."""
+    op = pd.op
+    reference = op._dispatch(get_engine("reference"), op.implementations[::-1])
+    expected = _outcome(reference, arena, seed, _execute)
+    try:
+        got = _outcome(pd, arena, seed, call)
+    except Exception as error:
+        raise AssertionError(f"{pd}, {how}: {error!r}\n{pd.explain()}") from error
+    if faults := list(arena.differences(got.buffer, expected.buffer)):
+        raise AssertionError(f"{pd}, {how}: {'; '.join(faults)}\n{pd.explain()}")
+
+
+def _outcome(pd: PrimitiveDesc, arena: Arena, seed: int, call: _Caller) -> Memory:
+    memory = pd.engine.upload(arena.fill(seed))
+    srcs, dsts = ([slot.within(memory) for slot in slots] for slots in (arena.srcs, arena.dsts))
+    call(pd.build(), srcs, dsts, arena.scratchpad.within(memory))
+    return pd.engine.download(memory)
+
+
+def _check_memory(engine: Engine) -> None:
+    desc, stream = MemoryDesc((3, 5, 7), "u8", "aBc4b"), engine.stream()
+    memory, host = engine.allocate(desc), Memory(desc)
+    if (memory.desc, memory.device) != (desc, engine.device):
+        raise AssertionError(f"{engine} allocates {memory} for {desc}")
+    if engine.download(memory).buffer.any():
+        raise AssertionError(f"{engine} allocates memory that is not zeroed")
+    host.buffer[:] = np.arange(desc.nbytes)
+    engine.upload(host, memory, stream=stream)
+    back = engine.download(memory, Memory(desc), stream=stream)
+    stream.wait()
+    if not np.array_equal(back.buffer, host.buffer):
+        raise AssertionError(f"{engine} downloads other bytes than it has uploaded")

@@ -1,0 +1,133 @@
+"""Seeded problems, chosen to meet what goes wrong: ragged blocks, odd strides, empty sources."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+
+from memory import DataType, MemoryDesc, Quantization
+from memory.dtypes import REALS
+from memory.tags import spell_tag
+from primitives.operation import OpDesc
+from primitives.ops.assemble import AssembleDesc
+from primitives.ops.concat import ConcatDesc
+from primitives.ops.reorder import ReorderDesc
+from primitives.ops.split import SplitDesc
+
+_SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 64, 70)
+_BLOCKS = (2, 3, 4, 8, 16)
+_REALS = [dtype for dtype in DataType if dtype in REALS]
+
+
+def problems(
+    operation: type[OpDesc] | None = None, *, count: int = 200, seed: int = 0
+) -> Iterator[OpDesc]:
+    """`count` problems of one built-in operation, or of each in turn."""
+    if operation is not None and operation not in _MAKERS:
+        raise ValueError(f"{operation!r} is no built-in operation, so bring its problems")
+    rng = random.Random(seed)
+    makers = itertools.cycle(_MAKERS.values() if operation is None else [_MAKERS[operation]])
+    return (make(_Draw(rng)) for make in itertools.islice(makers, count))
+
+
+class _Draw:
+    """The tensors of one problem. They have much in common, or the special paths would not run."""
+
+    def __init__(self, rng: random.Random) -> None:
+        self.rng = rng
+        self.dims = [rng.choice(_SIZES) for _ in range(rng.choice((1, 2, 2, 3, 4, 4, 4, 5, 7)))]
+        while math.prod(self.dims) > 8000:
+            self.dims[rng.randrange(len(self.dims))] = rng.choice((1, 2, 3))
+        self.axis = rng.randrange(len(self.dims))
+        self.converts, self.quantizes, self.mixes = (rng.random() < p for p in (0.4, 0.6, 0.6))
+        common = DataType.f32 if rng.random() < 0.3 else rng.choice(list(DataType))
+        self.dtype, self.tag = common, self._tag()
+
+    def sizes(self) -> list[int]:
+        """The parts' sizes along the axis, which make up `dims`."""
+        rng, unit = self.rng, self.rng.choice((1, 1, 16))
+        choices = (0, 1, 1, 2, 3) if unit > 1 else (0, 1, 1, 2, 3, 5, 8, 19)
+        sizes = [unit * rng.choice(choices) for _ in range(rng.choice((1, 2, 2, 3, 4, 9)))]
+        self.dims[self.axis] = sum(sizes)
+        return sizes
+
+    def part(self, size: int) -> list[int]:
+        return [size if dim == self.axis else n for dim, n in enumerate(self.dims)]
+
+    def desc(self, dims: Sequence[int], *, written: bool = False) -> MemoryDesc:
+        rng = self.rng
+        dtype = rng.choice(_REALS) if self.converts else self.dtype
+        if not self.mixes:
+            return MemoryDesc(dims, dtype, self.tag)
+        desc = MemoryDesc(dims, dtype, self._tag())
+        if rng.random() < 0.6:
+            return desc
+        # A window of a larger tensor, walked backwards along a dim or not at all.
+        parent = MemoryDesc([n + rng.choice((0, 0, 1, 3)) for n in dims], dtype, desc.tag)
+        strides, dim = list(parent.strides), rng.randrange(len(dims))
+        offset = rng.randrange(4) + strides[dim] * max(desc.outer_dims[dim] - 1, 0)
+        strides[dim] *= rng.choice((1, -1) if written else (1, -1, 0))
+        return MemoryDesc(dims, dtype, strides, inner_blocks=desc.inner_blocks, offset=offset)
+
+    def quant(self, desc: MemoryDesc) -> Quantization | None:
+        rng = self.rng
+        if not (self.converts and self.quantizes) or rng.random() < 0.3:
+            return None
+        axis = rng.randrange(desc.ndim)
+        if rng.random() < 0.5 or not desc.size:
+            return Quantization(rng.choice((0.5, 0.1, 3.0)), rng.choice((0, -3, 127.5)))
+        scales = [rng.uniform(0.05, 4) for _ in range(desc.dims[axis])]
+        return Quantization(scales, [rng.randrange(-9, 9) for _ in scales], axis)
+
+    def _tag(self) -> str:
+        rng, order = self.rng, list(range(len(self.dims)))
+        if rng.random() < 0.5:
+            rng.shuffle(order)
+        count = rng.choice((0, 0, 0, 1, 1, 2))
+        blocks = [(rng.choice((self.axis, *order)), rng.choice(_BLOCKS)) for _ in range(count)]
+        return spell_tag(tuple(order), tuple(blocks))
+
+
+def _concat(draw: _Draw) -> OpDesc:
+    srcs = [draw.desc(draw.part(size)) for size in draw.sizes()]
+    dst = draw.desc(draw.dims, written=True)
+    quants = [draw.quant(src) for src in srcs]
+    return ConcatDesc(srcs, draw.axis, dst, src_quant=quants, dst_quant=draw.quant(dst))
+
+
+def _split(draw: _Draw) -> OpDesc:
+    dsts = [draw.desc(draw.part(size), written=True) for size in draw.sizes()]
+    src = draw.desc(draw.dims)
+    quants = [draw.quant(dst) for dst in dsts]
+    return SplitDesc(src, draw.axis, dsts, src_quant=draw.quant(src), dst_quant=quants)
+
+
+def _reorder(draw: _Draw) -> OpDesc:
+    draw.mixes = True
+    src, dst = draw.desc(draw.dims), draw.desc(draw.dims, written=True)
+    return ReorderDesc(src, dst, src_quant=draw.quant(src), dst_quant=draw.quant(dst))
+
+
+def _assemble(draw: _Draw) -> OpDesc:
+    """Each source lies somewhere in a slab of its own."""
+    rng, srcs, offsets, slab = draw.rng, [], [], 0
+    for size in draw.sizes():
+        room = draw.part(size)
+        dims = [rng.choice((n, n, rng.randint(n // 2, n))) for n in room]
+        start = [rng.randint(0, whole - n) for whole, n in zip(room, dims, strict=True)]
+        start[draw.axis] += slab
+        slab += size
+        srcs.append(draw.desc(dims))
+        offsets.append(start)
+    dst, fill = draw.desc(draw.dims, written=True), rng.choice((None, 0, 1))
+    return AssembleDesc(srcs, offsets, dst, fill=fill, src_quant=[draw.quant(s) for s in srcs])
+
+
+_MAKERS: dict[type[OpDesc], Callable[[_Draw], OpDesc]] = {
+    ConcatDesc: _concat,
+    SplitDesc: _split,
+    ReorderDesc: _reorder,
+    AssembleDesc: _assemble,
+}
