@@ -243,6 +243,9 @@ class MemoryDesc:
         """The same layout, counted in elements of another type."""
         return self._of(self.dims, DataType(dtype), self.strides, self.inner_blocks, self.offset)
 
+    def _at(self, offset: int) -> MemoryDesc:
+        return self._of(self.dims, self.dtype, self.strides, self.inner_blocks, offset)
+
     # Text and pickles
 
     def __str__(self) -> str:

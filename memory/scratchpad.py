@@ -8,7 +8,7 @@ from typing import NamedTuple, SupportsIndex
 from memory.buffers import ALIGNMENT
 from memory.checks import integer
 from memory.desc import MemoryDesc
-from memory.dtypes import DataType
+from memory.dtypes import Array, DataType
 from memory.memory import Memory
 
 
@@ -39,9 +39,17 @@ class Scratchpad(Mapping[str, Booking]):
         """The size of a buffer that suffices, however that buffer is aligned."""
         return self._end and self._end + self._alignment - 1
 
-    def book(self, name: str, nbytes: SupportsIndex, alignment: SupportsIndex = ALIGNMENT) -> None:
-        """Reserve `nbytes` under `name`."""
+    def book(
+        self, name: str, nbytes: SupportsIndex | Scratchpad, alignment: SupportsIndex = ALIGNMENT
+    ) -> None:
+        """Reserve `nbytes` under `name`, or room for another scratchpad, which that seals.
+
+        What is granted for a nested scratchpad is a buffer that it can be granted from in turn.
+        """
         if type(nbytes) is not int or type(alignment) is not int:
+            if isinstance(nbytes, Scratchpad):
+                nbytes.seal()
+                nbytes = nbytes.nbytes
             nbytes, alignment = integer("nbytes", nbytes), integer("alignment", alignment)
         if self._sealed:
             raise ValueError(f"cannot book {name!r}: the scratchpad is sealed")
@@ -61,8 +69,10 @@ class Scratchpad(Mapping[str, Booking]):
         """Refuse further bookings: kernels rely on the slots from now on."""
         self._sealed = True
 
-    def grant(self, buffer: Memory) -> dict[str, Memory]:
-        """Each booking's bytes within `buffer`."""
+    def grant(self, buffer: Memory | Array) -> dict[str, Memory]:
+        """Each booking's bytes within `buffer`, on whatever device that is."""
+        if not isinstance(buffer, Memory):
+            buffer = Memory.from_array(buffer)
         self.require_fit(buffer)
         start = buffer.origin - buffer.ptr + -buffer.origin % self._alignment
         return {

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from memory import Memory, MemoryDesc
+from memory import Memory, MemoryDesc, dlpack
 from memory.regions import find_overlap, overlap
-from primitives.stream import Stream
+from primitives.engine import Engine
+from primitives.stream import Stream, require_stream
 
 if TYPE_CHECKING:
     from primitives.primitive_desc import PrimitiveDesc
@@ -31,68 +32,104 @@ def check_arguments(
     pd: PrimitiveDesc, given_srcs: Any, given_dsts: Any, scratchpad: Any, stream: Stream | None
 ) -> Arguments:
     """Refuse arguments that do not suit `pd`, and find out how the rest lie to one another."""
-    device = pd.engine.device
-    if stream is not None and not isinstance(stream, Stream):
-        raise TypeError(f"stream must come from engine.stream(), not be a {type(stream).__name__}")
-    if stream is not None and stream.device != device:
-        raise ValueError(f"the stream is on {stream.device}, but the engine is on {device}")
-    srcs = _memories("source", given_srcs, len(pd.srcs), device)
-    dsts = _memories("destination", given_dsts, len(pd.dsts), device)
-    for i, (dst, expected) in enumerate(zip(dsts, pd.dsts, strict=True)):
-        _require_match(_name("destination", i, dsts), dst.desc, expected)
+    op, engine = pd.op, pd.engine
+    require_stream(stream, engine.device)
+    srcs = _memories("source", given_srcs, op.srcs, engine, stream)
+    dsts = _memories("destination", given_dsts, op.dsts, engine, stream)
+    for j, (dst, declared) in enumerate(zip(dsts, op.dsts, strict=True)):
+        if dst.desc is not declared and not dst.desc.matches(declared):
+            raise _mismatch(_name("destination", j, dsts), dst.desc, declared)
         if dst.readonly:
-            raise ValueError(f"{_name('destination', i, dsts)} is read-only")
+            raise ValueError(f"{_name('destination', j, dsts)} is read-only")
     if pair := find_overlap(dsts):
         raise ValueError(f"destination {pair[0]} overlaps destination {pair[1]}")
-
-    touching = [(i, j) for i, s in enumerate(srcs) for j, d in enumerate(dsts) if overlap(s, d)]
-    in_place = frozenset(_in_place(pd, srcs, dsts) if touching and pd.plan else ())
-    resident = {i for i, _ in in_place if len(dsts) == 1}
-    for i, (src, expected) in enumerate(zip(srcs, pd.srcs, strict=True)):
-        if i not in resident:
-            _require_match(_name("source", i, srcs), src.desc, expected)
-    overlapping = sorted({i for i, j in touching if (i, j) not in in_place})
-
+    in_place, overlapping = _relate(pd, srcs, dsts)
     if scratchpad is not None:
         if isinstance(scratchpad, bytes | bytearray | memoryview):
             scratchpad = np.asarray(memoryview(scratchpad))
-        scratchpad = _memory("the scratchpad", scratchpad, device)
+        scratchpad = _memory("the scratchpad", scratchpad, engine, stream)
         pd.scratchpad.require_fit(scratchpad)
         _require_apart(pd, scratchpad, srcs, dsts)
-    return Arguments(srcs, dsts, scratchpad, in_place, overlapping)
+    return Arguments(srcs, dsts, scratchpad, frozenset(in_place), overlapping)
+
+
+def _relate(
+    pd: PrimitiveDesc, srcs: list[Memory], dsts: list[Memory]
+) -> tuple[list[tuple[int, int]], list[int]]:
+    """The pairs that lie in place, and the sources that a destination would overwrite."""
+    op, in_place, overlapping = pd.op, [], []
+    spans = [(j, dst, dst.origin, *dst.desc.reach) for j, dst in enumerate(dsts)]
+    for i, (src, declared) in enumerate(zip(srcs, op.srcs, strict=True)):
+        desc, origin, endangered = src.desc, src.origin, False
+        fits = desc is declared or desc.matches(declared)
+        first, end = origin + desc.reach[0], origin + desc.reach[1]
+        for j, dst, dst_origin, dst_first, dst_end in spans:
+            if fits and (end <= dst_origin + dst_first or dst_origin + dst_end <= first):
+                continue
+            window = op._windows.get((i, j))
+            at_home = window is not None and window.holds(desc, fits, origin - dst_origin)
+            # Only a plan can leave a part of the work out.
+            stays = window is not None and at_home and window.is_copy and pd.plan is not None
+            # A source may come as its own window, whatever layout it was described with.
+            if not fits and not (
+                at_home and len(dsts) == 1 and (stays or not declared.overlaps_itself)
+            ):
+                raise _mismatch(_name("source", i, srcs), desc, declared)
+            if stays:
+                in_place.append((i, j))
+            else:
+                endangered = endangered or not fits or overlap(src, dst)
+        if endangered:
+            overlapping.append(i)
+    return in_place, overlapping
 
 
 def _name(role: str, index: int, among: Sequence[object]) -> str:
     return f"{role} {index}" if len(among) > 1 else f"the {role}"
 
 
-def _memories(role: str, given: Any, count: int, device: str) -> list[Memory]:
-    if isinstance(given, Iterator):
-        given = list(given)
-    elif not isinstance(given, list | tuple):
-        if count > 1:
-            raise TypeError(f"expected a list of {count} {role}s, not {type(given).__name__}")
-        given = [given]
-    if len(given) != count:
-        raise ValueError(f"the number of {role}s is {len(given)}, but the primitive takes {count}")
-    return [_memory(_name(role, i, given), x, device) for i, x in enumerate(given)]
+def _memories(
+    role: str, given: Any, descs: Sequence[MemoryDesc], engine: Engine, stream: Stream | None
+) -> list[Memory]:
+    count, device = len(descs), engine.device
+    if isinstance(given, list | tuple | Iterator):
+        found = list(given)
+    elif count > 1:
+        raise TypeError(f"expected a list of {count} {role}s, not {type(given).__name__}")
+    else:
+        found = [given]
+    if len(found) != count:
+        raise ValueError(f"the number of {role}s is {len(found)}, but the primitive takes {count}")
+    for i, (x, desc) in enumerate(zip(found, descs, strict=True)):
+        if not isinstance(x, Memory) or x.device != device:
+            x = found[i] = _memory(_name(role, i, found), x, engine, stream)
+        if x.desc.dims != desc.dims and x.desc.matches(desc):
+            # They differ in dims of size 1, which a plug-in's kernel should not have to mind.
+            found[i] = x.view(desc._at(x.desc.offset))
+    return found
 
 
-def _memory(name: str, given: Any, device: str) -> Memory:
+def _memory(name: str, given: Any, engine: Engine, stream: Stream | None) -> Memory:
     try:
-        memory = given if isinstance(given, Memory) else Memory.from_array(given)
+        if isinstance(given, Memory):
+            memory = given
+        elif isinstance(given, np.ndarray) or not dlpack.is_producer(given):
+            memory = Memory.from_array(given)
+        else:
+            # This engine's stream would mean nothing to a producer on another device.
+            here = dlpack.device_of(given) == engine.device
+            memory = Memory.from_array(given, stream=engine.dlpack_stream(stream) if here else None)
     except TypeError as error:
         raise TypeError(f"{name}: {error}") from None
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    if memory.device != device:
-        raise ValueError(f"{name} is on {memory.device}, but the engine is on {device}")
+    if memory.device != engine.device:
+        raise ValueError(f"{name} is on {memory.device}, but the engine is on {engine.device}")
     return memory
 
 
-def _require_match(name: str, got: MemoryDesc, expected: MemoryDesc) -> None:
-    if got is not expected and not got.matches(expected):
-        raise ValueError(f"{name} has {_difference(got, expected)} ({got} against {expected})")
+def _mismatch(name: str, got: MemoryDesc, expected: MemoryDesc) -> ValueError:
+    return ValueError(f"{name} has {_difference(got, expected)} ({got} against {expected})")
 
 
 def _difference(got: MemoryDesc, expected: MemoryDesc) -> str:
@@ -115,25 +152,6 @@ def _difference(got: MemoryDesc, expected: MemoryDesc) -> str:
         if got.ndim == expected.ndim and n > 1 and stride != wanted:
             return against("stride", stride, wanted, f" in dim {dim}")
     return against("strides", got.strides, expected.strides)
-
-
-def _in_place(
-    pd: PrimitiveDesc, srcs: list[Memory], dsts: list[Memory]
-) -> Iterator[tuple[int, int]]:
-    """The pairs whose one box has the same addresses on both sides."""
-    boxes = [(box.src, box.dst) for box in pd.op.placements()]
-    if len(set(boxes)) < len(boxes):
-        return
-    for box, src_window, dst_window in pd.op.windows:
-        src, dst, declared = srcs[box.src], dsts[box.dst], pd.srcs[box.src]
-        itemsize = declared.dtype.itemsize
-        src_at = src.origin + (src_window.offset - declared.offset) * itemsize
-        dst_at = dst.origin + (dst_window.offset - pd.dsts[box.dst].offset) * itemsize
-        # A whole source may come as its window, whatever layout it was described with.
-        layout = src.desc if src_window is declared else src_window
-        if src_at == dst_at and layout.matches(dst_window):
-            if layout is src.desc or src.desc.matches(declared):
-                yield box.src, box.dst
 
 
 def _require_apart(

@@ -2,92 +2,117 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, SupportsIndex
 
-from memory import DataType, Memory, MemoryDesc
+from memory import DataType, MemoryDesc
 from memory.checks import integer
-from memory.dtypes import Array
-from primitives.arguments import Arguments
-from primitives.engine import Call, Kernel
-from primitives.plan import Plan, Run, RunTable
-from primitives.stream import Stream
+from primitives import log
+from primitives.engine import Call, Engine, Kernel
+from primitives.plan import Nest, Plan, Run, RunTable, lower_move
+from primitives.plan.check import trusted
 
 if TYPE_CHECKING:
     from primitives.primitive_desc import PrimitiveDesc
 
 
-class Shortened(NamedTuple):
-    """A kernel that leaves out what lies in place, and the bytes that it writes."""
+class Rescue(NamedTuple):
+    """How to copy a source aside before a destination overwrites it."""
 
-    kernel: Kernel
-    nbytes: int
+    src: int
+    temporary: MemoryDesc
+    copier: Kernel
+
+
+def plan_rescue(engine: Engine, src: int, desc: MemoryDesc, image: MemoryDesc | None) -> Rescue:
+    """The copy has the layout `desc`, which the source has too unless it comes as `image`."""
+    first, end = desc.reach
+    steps: Sequence[Nest | RunTable]
+    if image is None:
+        steps = [RunTable((), (Run(0, 0, first, first, end - first, (), ()),))]
+    else:
+        steps = lower_move(image, desc)
+    copier = engine.compile(trusted(Plan((image or desc,), (desc,), tuple(steps))))
+    return Rescue(src, desc._at(-first // desc.dtype.itemsize), copier)
 
 
 class Bound:
-    """Executes when called. It keeps its arguments alive."""
+    """What `primitive.bind` returns. It executes when called, and keeps its arguments alive."""
+
+    __slots__ = ("_call", "_kernel", "_pd", "_rescues", "_run", "_stream", "nbytes_moved")
 
     def __init__(
-        self,
-        pd: PrimitiveDesc,
-        work: Shortened,
-        arguments: Arguments,
-        operands: Array | None,
-        stream: Stream | None,
+        self, pd: PrimitiveDesc, kernel: Kernel, nbytes: int, call: Call, rescues: Sequence[Rescue]
     ) -> None:
         #: The bytes that a call writes to the destinations. What lies in place does not count.
-        self.nbytes_moved = work.nbytes
-        self._engine, self._kernel = pd.engine, work.kernel
-        self._call = Call(arguments.srcs, arguments.dsts, arguments.scratchpad, operands, stream)
-        self._rescues = [(i, self._span_copier(arguments.srcs[i])) for i in arguments.overlapping]
-        lacking = work.kernel.needs_scratchpad and arguments.scratchpad is None
-        self._own_scratch = pd.scratchpad.nbytes if lacking else 0
+        self.nbytes_moved = nbytes
+        self._pd, self._kernel, self._call, self._rescues = pd, kernel, call, rescues
+        self._stream = call.stream
+        self._run: Callable[[], None]
+        if rescues or _lacks_scratchpad(pd, kernel, call):
+            self._run = functools.partial(_run_with_temporaries, pd, kernel, call, rescues)
+        else:
+            self._run = kernel.bind(call)
 
     def __call__(self) -> None:
-        if self._call.stream is None:
-            self._run()
+        if self._stream is not None:
+            self._stream.submit(self._report if log.on else self._run)
+        elif log.on:
+            self._report()
         else:
-            self._call.stream.submit(self._run)
+            self._run()
 
     def parts(self, n: SupportsIndex) -> Sequence[Callable[[], None]]:
-        """At most `n` callables that together do one call's work, in any order and on any threads."""
+        """At most `n` callables that together do one call's work, in any order, on any threads.
+
+        Each uses only the thread that calls it. Work that has an order stays in one part: that on
+        a stream, and that on overlapping buffers.
+        """
         n = integer("n", n)
         if n < 1:
             raise ValueError(f"n is {n}, but the work takes 1 part or more")
-        # Temporaries and streams order the work, so it cannot be dealt out.
-        if self._rescues or self._own_scratch or self._call.stream is not None:
+        if self._rescues or self._stream is not None:
             return [self]
-        return self._kernel.parts(self._call, n)
+        parts = self._kernel.parts(_with_scratchpad(self._pd, self._kernel, self._call), n)
+        return [functools.partial(self._part, i, len(parts), run) for i, run in enumerate(parts)]
 
-    def _run(self) -> None:
-        # Temporaries belong to a call and not to the binding, since calls may run at once.
-        call = self._call
-        if self._own_scratch:
-            call = call._replace(scratchpad=self._bytes(self._own_scratch))
-        if self._rescues:
-            srcs = list(call.srcs)
-            for i, copier in self._rescues:
-                srcs[i] = self._rescue(srcs[i], copier)
-            call = call._replace(srcs=srcs)
-        self._kernel.run(call)
+    def _part(self, index: int, count: int, run: Callable[[], None]) -> None:
+        if log.on:
+            self._timed(f"{self._pd}, part {index} of {count}", self.nbytes_moved // count, run)
+        else:
+            run()
 
-    def _span_copier(self, src: Memory) -> Kernel:
-        first, end = src.desc.reach
-        table = RunTable((), (Run(0, 0, first, 0, end - first, (), ()),))
-        return self._engine.compile(Plan((src.desc,), (_flat(end - first),), (table,)))
+    def _report(self) -> None:
+        copies = f", {len(self._rescues)} overlapping copied aside" if self._rescues else ""
+        self._timed(f"{self._pd}{copies}", self.nbytes_moved, self._run)
 
-    def _rescue(self, src: Memory, copier: Kernel) -> Memory:
-        """A copy of a source that a destination is about to overwrite."""
-        desc = src.desc
-        first, end = desc.reach
-        span = self._bytes(end - first)
-        copier.run(Call([src], [span], stream=self._call.stream))
-        offset = -first // desc.dtype.itemsize
-        return span.view(desc._of(desc.dims, desc.dtype, desc.strides, desc.inner_blocks, offset))
+    def _timed(self, subject: str, nbytes: int, run: Callable[[], None]) -> None:
+        def run_to_the_end() -> None:
+            run()
+            self._kernel.finish(self._call)
 
-    def _bytes(self, nbytes: int) -> Memory:
-        return self._engine.allocate(_flat(nbytes), zeroed=False)
+        self._kernel.finish(self._call)  # Earlier work on the device is not this call's.
+        log.timed("execute", subject, nbytes, run_to_the_end)
 
 
-def _flat(nbytes: int) -> MemoryDesc:
-    return MemoryDesc((nbytes,), DataType.u8)
+def _lacks_scratchpad(pd: PrimitiveDesc, kernel: Kernel, call: Call) -> bool:
+    return kernel.needs_scratchpad and call.scratchpad is None and len(pd.scratchpad) > 0
+
+
+def _with_scratchpad(pd: PrimitiveDesc, kernel: Kernel, call: Call) -> Call:
+    if not _lacks_scratchpad(pd, kernel, call):
+        return call
+    desc = MemoryDesc((pd.scratchpad.nbytes,), DataType.u8)
+    return call._replace(scratchpad=pd.engine.allocate(desc, zeroed=False))
+
+
+def _run_with_temporaries(
+    pd: PrimitiveDesc, kernel: Kernel, call: Call, rescues: Sequence[Rescue]
+) -> None:
+    # Temporaries belong to a call and not to the binding, since calls may run at once.
+    srcs = list(call.srcs)
+    for i, desc, copier in rescues:
+        srcs[i] = pd.engine.allocate(desc, zeroed=False)
+        copier.run(Call([call.srcs[i]], [srcs[i]], stream=call.stream))
+    kernel.run(_with_scratchpad(pd, kernel, call._replace(srcs=srcs)))

@@ -16,11 +16,15 @@ from memory.checks import integer
 from memory.dtypes import Array
 from primitives.errors import EngineUnavailable
 from primitives.plan import Plan
-from primitives.stream import HostStream, Stream
+from primitives.plan.check import checked
+from primitives.stream import HostStream, Stream, require_stream
 
 
 class Call(NamedTuple):
-    """The arguments of one execution, checked. Nothing that it writes overlaps anything else."""
+    """The arguments of one execution, checked. Nothing that it writes overlaps anything else.
+
+    Each has its descriptor's dims and layout, at an offset of its own: see `Memory.origin`.
+    """
 
     srcs: Sequence[Memory]
     dsts: Sequence[Memory]
@@ -68,6 +72,16 @@ class Engine(abc.ABC):
     device: str = HOST
     index: int = 0
 
+    def __init_subclass__(cls) -> None:
+        # Checking here, once for all engines, spares each of them from trusting a plan's author.
+        if (unchecked := vars(cls).get("compile")) is not None:
+
+            @functools.wraps(unchecked)
+            def compile(self: Engine, plan: Plan) -> Kernel:
+                return unchecked(self, checked(plan))  # type: ignore[no-any-return]
+
+            cls.compile = compile  # type: ignore[method-assign]
+
     def __init__(self, index: int = 0) -> None:
         if index and self.device == HOST:
             raise EngineUnavailable(f"engine {self.name!r} has only device 0, not {index}")
@@ -75,7 +89,7 @@ class Engine(abc.ABC):
 
     @abc.abstractmethod
     def compile(self, plan: Plan) -> Kernel:
-        """The kernel that runs `plan`."""
+        """The kernel that runs `plan`, which arrives well formed, normalised and within bounds."""
 
     def stream(self) -> Stream:
         """A new stream."""
@@ -128,6 +142,7 @@ def check_transfer(memory: Memory, source: str, dst: Memory | None, target: str)
 
 def _copy_on_host(memory: Memory, dst: Memory | None, stream: Stream | None) -> Memory:
     check_transfer(memory, HOST, dst, HOST)
+    require_stream(stream, HOST)
     if dst is None:
         return memory
     copy = functools.partial(np.copyto, dst.buffer[: memory.buffer.nbytes], memory.buffer)

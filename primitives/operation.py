@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import operator
+import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, ClassVar, NoReturn, SupportsIndex, TypeVar
 
 import numpy as np
 
 from memory import MemoryDesc, Quantization
 from memory.checks import integer
+from primitives import log
 from primitives.arithmetic import Arithmetic, Placement, QuantLike, read_quantizations
 from primitives.caching import cache
 from primitives.engine import Engine, get_engine, read_engine
 from primitives.errors import Unimplemented
 from primitives.plan import Action
 from primitives.primitive_desc import PrimitiveDesc
+from primitives.windows import Window, find_windows, require_placements, window
 
-__all__ = ["OpDesc", "Placement", "register_implementation"]
+__all__ = ["OpDesc", "Placement", "register_implementation", "window"]
 
 MAX_TENSORS = 1_000_000
+
+_default_engine = functools.cache(get_engine)
+_structure = operator.attrgetter("structure")
 
 
 class OpDesc:
@@ -46,6 +53,11 @@ class OpDesc:
     #: All that a plan may depend on. Offsets and scale values are no part of it.
     key: Hashable
 
+    def __init_subclass__(cls) -> None:
+        cls.name = getattr(cls, "name", cls.__name__)
+        if "implementations" in vars(cls):
+            cls.implementations = tuple(cls.implementations)
+
     def describe(
         self,
         srcs: Sequence[MemoryDesc],
@@ -60,7 +72,10 @@ class OpDesc:
         for i, dst in enumerate(dsts):
             require_writable(f"destination {i}" if self.many_dsts else "the destination", dst)
         vars(self).update(parameters, srcs=srcs, dsts=dsts)
-        structure = tuple([dst.structure for dst in dsts]), tuple(parameters.items())
+        structure = (
+            tuple([dst.structure for dst in dsts]),
+            *map(_keyed, parameters, parameters.values()),
+        )
         converts = len({desc.dtype for desc in srcs + dsts}) > 1
         self._seal(structure, len(dsts), converts, src_quant, dst_quant)
 
@@ -82,7 +97,7 @@ class OpDesc:
         else:
             fields["src_quant"], fields["dst_quant"] = (None,) * len(srcs), (None,) * n_dsts
         fields["arithmetic"] = arithmetic
-        fields["key"] = structure, arithmetic and arithmetic.key, *[src.structure for src in srcs]
+        fields["key"] = structure, arithmetic and arithmetic.key, *map(_structure, srcs)
 
     @property
     def src(self) -> MemoryDesc:
@@ -101,41 +116,55 @@ class OpDesc:
         return descs[0]
 
     def placements(self) -> Iterator[Placement]:
-        """The boxes that it moves. They are disjoint in the destinations."""
+        """All the boxes that it moves, or none. They are disjoint in the destinations."""
         return iter(())
 
     def action(self, placement: int) -> Action:
         """What happens to the elements of the placement with this index."""
         return self.arithmetic.actions[placement] if self.arithmetic else Action.COPY
 
-    @cached_property
-    def windows(self) -> tuple[tuple[Placement, MemoryDesc, MemoryDesc], ...]:
-        """Each bit copy that is a view on both sides, with those views: it may lie in place."""
-        return tuple(
-            (box, src, dst)
-            for i, box in enumerate(self.placements())
-            if self.action(i) is Action.COPY
-            and (src := window(self.srcs[box.src], box.dims, box.src_start))
-            and (dst := window(self.dsts[box.dst], box.dims, box.dst_start))
-        )
+    @functools.cached_property
+    def _windows(self) -> dict[tuple[int, int], Window]:
+        return find_windows(self)
 
     def init(self, engine: Engine | str | None = None) -> PrimitiveDesc:
         """The primitive descriptor of the first implementation that accepts the problem."""
-        engine = get_engine() if engine is None else read_engine(engine)
+        engine = _default_engine() if engine is None else read_engine(engine)
         key: tuple[object, ...] = engine, type(self), self.implementations, self.key
-        cached: PrimitiveDesc | None = cache._get(key)
-        if cached is not None:
-            return cached._for(self)
+        pd: PrimitiveDesc | None = cache._get(key)
+        if pd is not None:
+            pd = pd._for(self)
+            if log.on:
+                log.report("cache hit", pd, "nothing to plan")
+            return pd
+        pd = self._dispatch(engine, self.implementations)
+        # A kernel of an implementation's own may have taken in scale values, which the key lacks.
+        if not (
+            self.arithmetic and pd._has_own_kernel and Action.QUANTIZE in self.arithmetic.actions
+        ):
+            steps = len(pd.plan.steps) if pd.plan else 0
+            cache._put(key, pd, len(self.srcs) + len(self.dsts) + steps)
+        return pd
+
+    def _dispatch(
+        self, engine: Engine, implementations: Iterable[type[PrimitiveDesc]]
+    ) -> PrimitiveDesc:
+        start = time.perf_counter() if log.on else None
+        if not (built_in := _is_built_in(self)):
+            require_placements(self)
         refusals: list[tuple[str, str]] = []
-        for implementation in self.implementations:
+        for implementation in implementations:
             pd = implementation(self, engine)
             try:
                 pd.init()
             except Unimplemented as refusal:
                 refusals.append((pd.name, str(refusal)))
+                if log.on:
+                    log.report("refuse", pd, str(refusal))
                 continue
-            pd._accept(tuple(refusals))
-            cache._put(key, pd, len(self.srcs) + len(self.dsts))
+            pd._accept(tuple(refusals), trust=built_in and _is_built_in(pd))
+            if start is not None:
+                log.report("create", pd, f"planned in {log.duration(time.perf_counter() - start)}")
             return pd
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in refusals)
         raise Unimplemented(f"no implementation takes this {self.name} on {engine.name}:{reasons}")
@@ -170,8 +199,11 @@ class OpDesc:
     def __hash__(self) -> int:
         return hash((type(self), self.srcs, self.dsts))
 
+    def __str__(self) -> str:
+        return f"{self.name} {_listed(self.srcs)} -> {_listed(self.dsts)}"
+
     def __repr__(self) -> str:
-        return f"<{self.name} {_listed(self.srcs)} -> {_listed(self.dsts)}>"
+        return f"<{self}>"
 
 
 Implementation = TypeVar("Implementation", bound=type[PrimitiveDesc])
@@ -180,13 +212,18 @@ Implementation = TypeVar("Implementation", bound=type[PrimitiveDesc])
 def register_implementation(
     operation: type[OpDesc], implementation: Implementation
 ) -> Implementation:
-    """Have `operation` try `implementation` ahead of those that it has."""
+    """Have `operation` try `implementation` ahead of those that it has.
+
+    It counts from the next `init()` on, whatever the cache holds.
+    """
     for name, given, base in [
         ("operation", operation, OpDesc),
         ("implementation", implementation, PrimitiveDesc),
     ]:
         if not (isinstance(given, type) and issubclass(given, base)):
             raise TypeError(f"{name} must be a subclass of {base.__name__}, not {given!r}")
+    if inspect.isabstract(implementation):
+        raise TypeError(f"{implementation.__name__} has no init()")
     others = (known for known in operation.implementations if known is not implementation)
     operation.implementations = (implementation, *others)
     return implementation
@@ -234,14 +271,17 @@ def require_writable(name: str, dst: MemoryDesc) -> None:
         raise ValueError(f"{name} overlaps itself: dims {dst.dims} have strides {dst.strides}")
 
 
-def window(desc: MemoryDesc, dims: Sequence[int], start: Sequence[int]) -> MemoryDesc | None:
-    """A box as a view, or None where it cuts through a block."""
-    if dims == desc.dims:
-        return desc
+def _is_built_in(instance: object) -> bool:
+    return type(instance).__module__.startswith("primitives.ops.")
+
+
+def _keyed(name: str, value: Hashable) -> Hashable:
     try:
-        return desc.submemory(dims, start)
-    except ValueError:
-        return None
+        hash(value)
+    except TypeError:
+        raise TypeError(f"{name} joins the cache's key, so it cannot be {value!r}") from None
+    # 0.0 equals -0.0, and a NaN does not equal itself.
+    return name, repr(value) if isinstance(value, float | complex | np.inexact) else value
 
 
 def _listed(descs: Sequence[MemoryDesc]) -> str:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-from memory import Memory
+from memory import Memory, MemoryDesc
+from primitives import log
 from primitives.arguments import check_arguments
-from primitives.bound import Bound, Shortened
-from primitives.engine import Kernel
+from primitives.bound import Bound, Rescue, plan_rescue
+from primitives.engine import Call, Kernel
+from primitives.plan.check import trusted
 from primitives.stream import Stream
 
 if TYPE_CHECKING:
@@ -23,13 +25,14 @@ class Primitive:
     An argument is a `Memory` or an array that matches its descriptor.
     """
 
-    __slots__ = ("_kernel", "_operands", "_pd", "_shortened", "_try_run")
+    __slots__ = ("_kernel", "_operands", "_pd", "_rescues", "_shortened", "_try_run")
 
     def __init__(self, pd: PrimitiveDesc, kernel: Kernel) -> None:
         self._pd, self._kernel, self._try_run = pd, kernel, kernel.try_run
         arithmetic = pd.op.arithmetic
         self._operands = arithmetic.operands if arithmetic else None
-        self._shortened: dict[frozenset[tuple[int, int]], Shortened] = {}
+        self._shortened: dict[frozenset[tuple[int, int]], tuple[Kernel, int]] = {}
+        self._rescues: dict[tuple[int, bool], Rescue] = {}
 
     @property
     def pd(self) -> PrimitiveDesc:
@@ -50,7 +53,7 @@ class Primitive:
         """
         if dst is None:
             dst = self._allocate()
-        if stream is not None or not self._try_run(srcs, dst, scratchpad, self._operands):
+        if stream is not None or log.on or not self._try_run(srcs, dst, scratchpad, self._operands):
             self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
         return dst
 
@@ -58,22 +61,35 @@ class Primitive:
         self, srcs: Any, dst: Any, *, scratchpad: Any = None, stream: Stream | None = None
     ) -> Bound:
         """Check the arguments once, and return a callable that executes on them."""
-        checked = check_arguments(self._pd, srcs, dst, scratchpad, stream)
-        return Bound(self._pd, self._without(checked.in_place), checked, self._operands, stream)
+        pd = self._pd
+        checked = check_arguments(pd, srcs, dst, scratchpad, stream)
+        call = Call(checked.srcs, checked.dsts, checked.scratchpad, self._operands, stream)
+        rescues = [self._rescue(i, checked.srcs[i].desc) for i in checked.overlapping]
+        return Bound(pd, *self._without(checked.in_place), call, rescues)
 
-    def _without(self, in_place: frozenset[tuple[int, int]]) -> Shortened:
-        """The kernel for what is left to move. A caller meets few patterns, again and again."""
+    def _without(self, in_place: frozenset[tuple[int, int]]) -> tuple[Kernel, int]:
+        """The kernel for what is left to move, and its bytes. A caller meets few such patterns."""
         found = self._shortened.get(in_place)
         if found is None:
             pd, kernel, plan = self._pd, self._kernel, self._pd.plan
             if in_place and plan:
-                plan = plan.without(in_place)
+                plan = trusted(plan.without(in_place))
                 kernel = pd.engine.compile(plan)
-            found = Shortened(kernel, plan.nbytes if plan else sum(dst.nbytes for dst in pd.dsts))
+            nbytes = (
+                plan.nbytes if plan else sum([dst.size * dst.dtype.itemsize for dst in pd.dsts])
+            )
             if len(self._shortened) >= _MAX_SHORTENED:
                 self._shortened.clear()
-            self._shortened[in_place] = found
+            found = self._shortened[in_place] = kernel, nbytes
         return found
+
+    def _rescue(self, index: int, given: MemoryDesc) -> Rescue:
+        pd = self._pd
+        key = index, given.matches(pd.srcs[index])
+        if key not in self._rescues:
+            image = None if key[1] else pd.op._windows[index, 0].image
+            self._rescues[key] = plan_rescue(pd.engine, index, pd.srcs[index], image)
+        return self._rescues[key]
 
     def _allocate(self) -> Memory | list[Memory]:
         pd = self._pd
@@ -85,4 +101,4 @@ class Primitive:
         return operator.methodcaller("build"), (self._pd,)
 
     def __repr__(self) -> str:
-        return f"<Primitive {self._pd!r}>"
+        return f"<Primitive {self._pd}>"

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import abc
 import operator
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from memory import MemoryDesc, Scratchpad
+from primitives import log
 from primitives.engine import Engine, Kernel
 from primitives.plan import Nest, Plan, RunTable
+from primitives.plan.check import checked, operand_columns, trusted
 from primitives.primitive import Primitive
 
 if TYPE_CHECKING:
@@ -31,6 +34,9 @@ class PrimitiveDesc(abc.ABC):
     #: The name and the reason of each implementation that refused ahead of this one.
     refusals: tuple[tuple[str, str], ...] = ()
 
+    def __init_subclass__(cls) -> None:
+        cls.name = getattr(cls, "name", cls.__name__)
+
     def __init__(self, op: OpDesc, engine: Engine) -> None:
         self.op = op
         self.engine = engine
@@ -49,7 +55,7 @@ class PrimitiveDesc(abc.ABC):
     def create_kernel(self) -> Kernel:
         """Compile the plan. An implementation with a kernel of its own returns that here."""
         if self.plan is None:
-            raise TypeError(f"implementation {self.name!r} has neither a plan nor a kernel")
+            raise TypeError(f"implementation {self.name!r} has emitted no plan to compile")
         return self.engine.compile(self.plan)
 
     @property
@@ -75,7 +81,12 @@ class PrimitiveDesc(abc.ABC):
     def build(self) -> Primitive:
         """The executable primitive."""
         if not self._kernel:
+            start = time.perf_counter() if log.on else None
             self._kernel.append(self.create_kernel())
+            if start is not None:
+                log.report(
+                    "build", self, f"compiled in {log.duration(time.perf_counter() - start)}"
+                )
         return Primitive(self, self._kernel[0])
 
     def decisions(self) -> Sequence[str]:
@@ -96,9 +107,25 @@ class PrimitiveDesc(abc.ABC):
         ]
         return "\n  ".join([f"{self.op.name}: {self.name}, on {self.engine.name}", *lines])
 
-    def _accept(self, refusals: tuple[tuple[str, str], ...]) -> None:
+    @property
+    def _has_own_kernel(self) -> bool:
+        return type(self).create_kernel is not PrimitiveDesc.create_kernel
+
+    def _accept(self, refusals: tuple[tuple[str, str], ...], *, trust: bool) -> None:
         self.refusals = refusals
         self.scratchpad.seal()
+        if self.plan is not None:
+            self.plan = trusted(self.plan) if trust else self._checked(self.plan)
+        elif not self._has_own_kernel:
+            raise TypeError(f"implementation {self.name!r} has neither a plan nor a kernel")
+
+    def _checked(self, plan: Plan) -> Plan:
+        """Against the operation's own tensors, whatever the plan claims to be for."""
+        plan = checked(Plan(self.srcs, self.dsts, plan.steps, self.scratchpad))
+        held = self.op.arithmetic.operands.shape[1] if self.op.arithmetic else 0
+        if (read := operand_columns(plan)) > held:
+            raise ValueError(f"the plan reads {read} columns of scales, but there are {held}")
+        return plan
 
     def _for(self, op: OpDesc) -> Self:
         """The same decisions for an operation with the same key."""
@@ -110,8 +137,11 @@ class PrimitiveDesc(abc.ABC):
         # The receiver decides anew, with its own implementations and for its own processor.
         return operator.methodcaller("init", self.engine), (self.op,)
 
+    def __str__(self) -> str:
+        return f"{self.op} ({self.name}, on {self.engine.name})"
+
     def __repr__(self) -> str:
-        return f"<{self.name} {self.op!r} on {self.engine.name}>"
+        return f"<PrimitiveDesc {self}>"
 
 
 def _numbered(label: str, items: Sequence[Any]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from _ctypes import CFuncPtr
 from typing import Any
 
 from memory.checks import integer
@@ -26,7 +27,7 @@ def set_parallel_for(function: Any) -> None:
     It calls `task(context, i)` for each `i` below `n`, on any threads, and returns when they have
     all returned. `n` is at most `get_num_threads()`. A false address crashes the interpreter.
     """
-    if isinstance(function, ctypes._CFuncPtr):
+    if isinstance(function, CFuncPtr):
         address = ctypes.cast(function, ctypes.c_void_p).value or 0
         _kept[address] = function
     elif callable(function) or isinstance(function, bool):
