@@ -13,7 +13,9 @@ import numpy as np
 
 from memory import overlap, views
 from memory.checks import MAX_BLOCKS, MAX_BYTES, MAX_DIMS, Ints, IntsLike, integer, integers
-from memory.dtypes import Array, DataType, DataTypeLike
+from memory.drawing.svg import as_svg
+from memory.drawing.text import as_text
+from memory.dtypes import DataType, DataTypeLike
 from memory.layout import block_sizes, dense_strides, digits, outer_dims, place, stride_order
 from memory.tags import Blocks, parse_tag, spell_tag
 
@@ -124,10 +126,12 @@ class MemoryDesc:
         )
 
     @classmethod
-    def from_array(cls, x: Array) -> MemoryDesc:
-        """The layout of a NumPy array. The offset counts from its lowest address."""
+    def from_array(cls, x: Any) -> MemoryDesc:
+        """The layout of a NumPy array or DLPack tensor. The offset counts from its lowest byte."""
         if not isinstance(x, np.ndarray):
-            raise TypeError(f"expected a NumPy array, not {type(x).__name__}")
+            from memory.memory import Memory  # That module builds on this one.
+
+            return Memory.from_array(x).desc
         dtype, x = DataType(x.dtype), np.atleast_1d(x)
         strides, offset = [], 0
         for dim, (n, nbytes) in enumerate(zip(x.shape, x.strides, strict=True)):
@@ -246,7 +250,17 @@ class MemoryDesc:
     def _at(self, offset: int) -> MemoryDesc:
         return self._of(self.dims, self.dtype, self.strides, self.inner_blocks, offset)
 
-    # Text and pickles
+    # Pictures, text and pickles
+
+    def draw(self) -> str:
+        """The buffer as text, in address order: each element's index, blocks and padding."""
+        return as_text(self)
+
+    def svg(self) -> str:
+        """The same picture as an SVG document. A notebook shows it for the descriptor itself."""
+        return as_svg(self)
+
+    _repr_svg_ = svg
 
     def __str__(self) -> str:
         layout = self.tag or f"strides={self.strides}"

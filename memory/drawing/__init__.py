@@ -1,0 +1,1 @@
+"""Pictures of a layout, as text and as SVG."""
