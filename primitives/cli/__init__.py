@@ -1,0 +1,1 @@
+"""The command line: explain, check and time a problem that is written as for benchdnn."""
