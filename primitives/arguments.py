@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from memory import Memory, MemoryDesc, dlpack
+from memory.buffers import HOST
 from memory.regions import find_overlap, overlap
 from primitives.engine import Engine
 from primitives.stream import Stream, require_stream
@@ -113,7 +114,7 @@ def _memory(name: str, given: Any, engine: Engine, stream: Stream | None) -> Mem
     try:
         if isinstance(given, Memory):
             memory = given
-        elif isinstance(given, np.ndarray) or not dlpack.is_producer(given):
+        elif engine.device == HOST or not hasattr(given, "__dlpack_device__"):
             memory = Memory.from_array(given)
         else:
             # This engine's stream would mean nothing to a producer on another device.

@@ -5,7 +5,10 @@ from __future__ import annotations
 import operator
 from typing import TYPE_CHECKING, Any
 
-from memory import Memory, MemoryDesc
+import numpy as np
+
+from memory import Memory, MemoryDesc, dlpack
+from memory.buffers import HOST
 from primitives import log
 from primitives.arguments import check_arguments
 from primitives.bound import Bound, Rescue, plan_rescue
@@ -17,12 +20,13 @@ if TYPE_CHECKING:
     from primitives.primitive_desc import PrimitiveDesc
 
 _MAX_SHORTENED = 8
+_NATIVE = Memory, np.ndarray
 
 
 class Primitive:
     """A built operation. It is immutable, and may run on many threads at once.
 
-    An argument is a `Memory` or an array that matches its descriptor.
+    An argument is a `Memory`, a NumPy array or a DLPack tensor that matches its descriptor.
     """
 
     __slots__ = ("_kernel", "_operands", "_pd", "_rescues", "_shortened", "_try_run")
@@ -54,8 +58,16 @@ class Primitive:
         if dst is None:
             dst = self._allocate()
         if stream is not None or log.on or not self._try_run(srcs, dst, scratchpad, self._operands):
-            self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
+            self._look_closer(srcs, dst, scratchpad, stream)
         return dst
+
+    def _look_closer(self, srcs: Any, dst: Any, scratchpad: Any, stream: Stream | None) -> None:
+        # The kernel's shortcut reads only arrays and memories, but a tensor is cheaply an array.
+        if stream is None and not log.on and self._pd.engine.device == HOST:
+            arrays = _as_arrays(srcs), _as_arrays(dst)
+            if self._try_run(*arrays, scratchpad, self._operands):
+                return
+        self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
 
     def bind(
         self, srcs: Any, dst: Any, *, scratchpad: Any = None, stream: Stream | None = None
@@ -102,3 +114,14 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<Primitive {self._pd}>"
+
+
+def _as_arrays(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return [x if isinstance(x, _NATIVE) else _as_array(x) for x in given]
+    return _as_array(given)
+
+
+def _as_array(x: Any) -> Any:
+    array = dlpack.host_array(x)
+    return x if array is None else array

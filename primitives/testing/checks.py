@@ -118,6 +118,8 @@ def compare(
     expected = _outcome(reference, arena, seed, _execute)
     try:
         got = _outcome(pd, arena, seed, call)
+    except MemoryError:
+        raise
     except Exception as error:
         raise AssertionError(f"{pd}, {how}: {error!r}\n{pd.explain()}") from error
     if faults := list(arena.differences(got.buffer, expected.buffer)):
