@@ -8,6 +8,9 @@ from primitives.engine import Call, Engine, Kernel, get_engine
 from primitives.engines.cpu.parallel_for import ParallelFor, set_parallel_for
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable, Unimplemented
+from primitives.oneshot.joins import concatenate, stack
+from primitives.oneshot.padding import stack_padded
+from primitives.oneshot.relayout import reorder
 from primitives.operation import OpDesc, Placement, register_implementation
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
@@ -38,10 +41,14 @@ __all__ = [
     "Stream",
     "Unimplemented",
     "cache",
+    "concatenate",
     "get_engine",
     "get_num_threads",
     "plan",
     "register_implementation",
+    "reorder",
     "set_num_threads",
     "set_parallel_for",
+    "stack",
+    "stack_padded",
 ]

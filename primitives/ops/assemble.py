@@ -113,7 +113,7 @@ def stored_fill(fill: Any, dtype: DataType) -> bytes:
         raise TypeError(f"fill must be a number, not {reprlib.repr(fill)}")
     try:
         with np.errstate(all="ignore"):
-            real = value if dtype.numpy.kind == "c" or value.imag else value.real
+            real: Any = value if dtype.numpy.kind == "c" or value.imag else value.real
             element = np.array(real if dtype.numpy.kind in "iubc" else float(real), dtype.numpy)
         got = element.item()
         rounds = dtype.numpy.kind not in "iub"

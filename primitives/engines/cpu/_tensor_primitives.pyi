@@ -67,3 +67,11 @@ def wakeups() -> int: ...
 def call_on_openmp(
     parallel: int, threads: int, work: Callable[..., object], /, *args: object
 ) -> object: ...
+def make_join(
+    isa: int,
+    l1: int,
+    last_level: int,
+    share_bytes: Callable[[Array, Array], bool],
+    run_planned: Callable[[int, float, list[Array], int, Array], bool],
+    /,
+) -> Callable[[object, object, object, object, object, bool], Array | None]: ...

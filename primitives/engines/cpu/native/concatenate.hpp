@@ -1,9 +1,10 @@
+// The hot path of the one-shot `concatenate` and `stack`.
 #pragma once
 
 #include "numpy.hpp"
 
 namespace primitives {
 
-inline void bind_concatenate(nb::module_&) {}
+void bind_concatenate(nb::module_& m);
 
 }  // namespace primitives

@@ -1,0 +1,1 @@
+"""Functions that describe, plan and execute in one call."""
