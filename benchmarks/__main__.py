@@ -1,6 +1,7 @@
 """Time the library beside its peers and a flat copy of as many bytes."""
 
 import argparse
+import os
 import sys
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -35,6 +36,7 @@ MODES = {
     "workloads": Mode("shapes from real models (the default)", NAMES, 0.5, 5, WORKLOADS.copy),
     "sweep": Mode("families of shapes, to find cliffs", ("ours", "flat"), 0.045, 3, sweep, 3),
     "overheads": Mode("planning costs, and concats on busy cores", ("ours", "numpy"), 0.5, 5),
+    "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
 
 
@@ -132,8 +134,14 @@ def main(arguments: list[str]) -> int:
         if problems:
             return 0 if _compare(contest, problems, options) else 1
 
-        from benchmarks import overheads  # it alone loads the library into this process
+        # These alone load the library into this process.
+        if options.isa:
+            os.environ["PRIMITIVES_MAX_ISA"] = options.isa
+        from benchmarks import oneshot, overheads
 
+        if options.mode == "oneshot":
+            timing = options.seconds, options.rounds, options.markdown
+            return 0 if oneshot.run(list(contest.versions), options.threads, *timing) else 1
         overheads.planning(options.seconds, options.rounds, options.markdown)
         overheads.contention(contest, options.seconds, options.rounds, options.markdown)
         return 0
