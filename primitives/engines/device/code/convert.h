@@ -1,0 +1,79 @@
+// Conversions of the elements within units. Types are arguments and the same for a whole warp,
+// so decoders and encoders add up instead of multiplying.
+
+DEVICE u64 take(Unit* unit, u32 size) {
+  const u32 low = roll(unit, min(size, 4u), 0);
+  return join(low, size == 8 ? roll(unit, 4, 0) : 0);
+}
+
+DEVICE void give(Unit* unit, u32 size, u64 code) {
+  roll(unit, min(size, 4u), code);
+  if (size == 8) roll(unit, 4, code >> 32);
+}
+
+typedef struct {
+  Type from, to;
+  // The elements in a unit, and the bytes between their operands on either side.
+  u32 lanes;
+  i32 src_step, dst_step;
+  // Each side's scale and zero point; or, if they vary along an axis, their address.
+  Record src, dst;
+  bool varies;
+  Offsets at;
+} Conversion;
+
+DEVICE void convert_integers(Unit* out, Unit* in, const Conversion* c) {
+  ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {
+    EACH(u) give(out + u, c->to.size, saturated(take(in + u, c->from.size), c->from, c->to));
+  }
+}
+
+DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); }
+
+// The two precisions differ only in their types. C has no templates.
+#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, widest)                \
+  DEVICE void name(Unit* out, Unit* in, const Conversion* c) {                                  \
+    Real src_zero[UNITS], ratio[UNITS], dst_zero[UNITS], x[UNITS];                              \
+    Code codes[UNITS];                                                                          \
+    if (!c->varies) {                                                                           \
+      const Real shared_ratio = real_at(c->src, 0) / real_at(c->dst, 0);                        \
+      EACH(u) {                                                                                 \
+        src_zero[u] = real_at(c->src, 1), dst_zero[u] = real_at(c->dst, 1);                     \
+        ratio[u] = shared_ratio;                                                                \
+      }                                                                                         \
+    }                                                                                           \
+    ROLLED for (i32 lane = 0; lane < (i32)c->lanes; ++lane) {                                   \
+      if (c->varies && (lane == 0 || c->src_step || c->dst_step)) {                             \
+        const u64 srcs = pair_at(c->src) + (i64)(lane * c->src_step);                           \
+        const u64 dsts = pair_at(c->dst) + (i64)(lane * c->dst_step);                           \
+        EACH(u) {                                                                               \
+          const Real2 src = *(GLOBAL Real2*)(srcs + (i64)c->at.src[u]);                         \
+          const Real2 dst = *(GLOBAL Real2*)(dsts + (i64)c->at.dst[u]);                         \
+          src_zero[u] = src.y, ratio[u] = src.x / dst.x, dst_zero[u] = dst.y;                   \
+        }                                                                                       \
+      }                                                                                         \
+      EACH(u) codes[u] = take(in + u, min(c->from.size, widest));                               \
+      decode(x, codes, c->from);                                                                \
+      EACH(u) x[u] = (x[u] - src_zero[u]) * ratio[u] + dst_zero[u];                             \
+      encode(codes, x, c->to);                                                                  \
+      EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                                 \
+    }                                                                                           \
+  }
+
+DEFINE_CONVERT(convert_floats, float, float2, u32, float_at, decode_floats, encode_floats, 4u)
+
+#if ARITHMETIC >= IN_F64
+DEVICE double double_at(Record words, u32 index) { return as_double(pair_at(words + 2 * index)); }
+DEFINE_CONVERT(convert_doubles, double, double2, u64, double_at, decode_doubles, encode_doubles, 8u)
+#endif
+
+DEVICE void convert(Unit* units, u32 arithmetic, const Conversion* c) {
+  Unit out[UNITS];
+  EACH(u) out[u] = units[u];
+  if (arithmetic == IN_INTEGERS) convert_integers(out, units, c);
+  if (arithmetic == IN_F32) convert_floats(out, units, c);
+#if ARITHMETIC >= IN_F64
+  if (arithmetic == IN_F64) convert_doubles(out, units, c);
+#endif
+  EACH(u) units[u] = out[u], settle(units + u, c->lanes * c->to.size);
+}

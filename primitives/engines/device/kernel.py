@@ -1,0 +1,115 @@
+"""A plan on a device: the checks on a call, and its launches."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from memory import Memory, MemoryDesc
+from primitives.engine import Call, Kernel
+from primitives.engines.device.source import WIDEST
+from primitives.engines.device.streams import DeviceStream
+from primitives.engines.device.tables import launches, pack_operands
+from primitives.plan import Plan
+from primitives.plan.check import operand_columns
+
+if TYPE_CHECKING:
+    from primitives.engines.device.engine import DeviceEngine
+
+_KEPT_ALIGNMENTS = 16
+
+
+class DeviceKernel(Kernel):
+    """Tables for each way in which the buffers have been aligned."""
+
+    needs_scratchpad = False
+
+    def __init__(self, engine: DeviceEngine, plan: Plan) -> None:
+        self._engine, self._plan = engine, plan
+        self._reaches, self._columns = _reaches(plan), operand_columns(plan)
+        self._launches = functools.lru_cache(_KEPT_ALIGNMENTS)(
+            functools.partial(launches, plan, capacities=engine.capacities)
+        )
+        self._aligned = self._launches(bytes(len(plan.srcs) + len(plan.dsts)))
+        for launch in self._aligned:
+            engine._program(launch.variant)
+
+    def run(self, call: Call) -> None:
+        self.bind(call)()
+
+    def bind(self, call: Call) -> Callable[[], None]:
+        engine, memories = self._engine, [*call.srcs, *call.dsts]
+        self._check(call, memories)
+        origins = np.array([memory.origin for memory in memories], np.uint64)
+        phases = origins % WIDEST
+        found = self._launches(phases.astype(np.uint8).tobytes())
+        held = [memory.buffer for memory in memories]
+
+        address, operands = 0, np.empty(0, np.uint64)
+        if self._columns and call.operands is not None:
+            operands = pack_operands(call.operands[:, : self._columns])
+            if any(launch.reads_operands for launch in found):
+                held.append(engine._resident(operands.tobytes()))
+                address = held[-1].ptr
+        inputs = np.concatenate([origins - phases, np.array([address], np.uint64), operands])
+        ready = [(engine._program(x.variant), x.filled(inputs), x.blocks) for x in found]
+
+        def launch(stream: DeviceStream) -> None:
+            for program, table, blocks in ready:
+                engine._launch(program, table, blocks, stream)
+
+        return functools.partial(engine._enqueue, call.stream, launch, held)
+
+    def finish(self, call: Call) -> None:
+        self._engine._finish(call.stream)
+
+    def describe(self) -> list[str]:
+        return [f"launch {i}: {line}" for i, x in enumerate(self._aligned) for line in x.summary]
+
+    def _check(self, call: Call, memories: Sequence[Memory]) -> None:
+        """The last guard, since the kernel itself trusts its table."""
+        plan, device, sources = self._plan, self._engine.device, len(call.srcs)
+        if (sources, len(call.dsts)) != (len(plan.srcs), len(plan.dsts)):
+            raise ValueError(
+                f"the plan takes {len(plan.srcs)} sources and {len(plan.dsts)} destinations, "
+                f"not {sources} and {len(call.dsts)}"
+            )
+        columns = 0 if call.operands is None else call.operands.shape[1]
+        if columns < self._columns:
+            raise ValueError(f"the plan reads {self._columns} columns of operands, not {columns}")
+        for i, (first, end) in self._reaches.items():
+            memory = memories[i]
+            start = memory.origin - memory.ptr
+            if memory.device != device:
+                fault = f"is on {memory.device}, but the engine is on {device}"
+            elif start + first < 0 or start + end > memory.buffer.nbytes:
+                fault = (
+                    f"has {memory.buffer.nbytes} bytes, "
+                    f"but the plan reaches from {start + first} to {start + end}"
+                )
+            elif i >= sources and memory.readonly:
+                fault = "is read-only"
+            else:
+                continue
+            name = f"source {i}" if i < sources else f"destination {i - sources}"
+            raise ValueError(f"{name} {fault}")
+
+
+def _reaches(plan: Plan) -> dict[int, tuple[int, int]]:
+    """For each buffer in use, the bytes from its origin that the plan touches."""
+    descs: Sequence[MemoryDesc] = plan.srcs + plan.dsts
+    reaches: dict[int, tuple[int, int]] = {}
+    for nest in plan.nests():
+        sides = (nest.src, nest.src_offset), (len(plan.srcs) + nest.dst, nest.dst_offset)
+        for side, (buffer, offset) in enumerate(sides, 1):
+            if buffer is None or not nest.size:
+                continue
+            spans = [(loop.size - 1) * loop[side] for loop in nest.loops]
+            first = offset + sum([span for span in spans if span < 0])
+            end = first + sum(map(abs, spans)) + descs[buffer].dtype.itemsize
+            lowest, highest = reaches.get(buffer, (first, end))
+            reaches[buffer] = min(first, lowest), max(end, highest)
+    return reaches

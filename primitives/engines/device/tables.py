@@ -1,0 +1,198 @@
+"""Moves, packed into as few launches as hold them.
+
+A table travels by value, as the kernel's one parameter. In words of 32 bits:
+
+    the number of groups, and a spare word
+    each group: its first block, where its moves are and how many, the chunks before the
+        barrier, all of its chunks, and the stage's swizzle
+    each move: its first chunk, where its shape is, and two addresses of 64 bits
+    each shape, once
+"""
+
+from __future__ import annotations
+
+import bisect
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from memory.dtypes import Array
+from primitives.engines.device.moves import Move, Shape, best_swizzle, direct_moves, move
+from primitives.engines.device.pieces import count, pieces_of
+from primitives.engines.device.source import (
+    GROUP_WORDS,
+    MOVE_WORDS,
+    TABLE_WORDS,
+    VARIANTS,
+    WARPS,
+    Arithmetic,
+)
+from primitives.engines.device.staging import Tiling, bundle
+from primitives.plan import Plan
+from primitives.plan.check import operand_columns
+
+_WORD = 4
+_HEADER, _GROUP, _MOVE = TABLE_WORDS * _WORD, GROUP_WORDS * _WORD, MOVE_WORDS * _WORD
+#: SYCL counts a launch's threads in 31 bits.
+_MOST_BLOCKS = 1 << 22
+
+
+class Group(NamedTuple):
+    """Moves that share blocks. It is direct if it has none that drain the stage."""
+
+    filling: list[Move]
+    draining: list[Move]
+    blocks: int
+    swizzle: int = 0
+
+    @property
+    def moves(self) -> list[Move]:
+        return self.filling + self.draining
+
+    def __str__(self) -> str:
+        widths = sorted({move.shape.width for move in self.moves}, reverse=True)
+        how = f"{len(self.filling)} moves"
+        if self.draining:
+            how += f" into shared memory and {len(self.draining)} out"
+        return f"{self.blocks} blocks of {how}, in units of {'/'.join(map(str, widths))} bytes"
+
+
+class Launch(NamedTuple):
+    """A table without its addresses and operands."""
+
+    variant: Arithmetic
+    blocks: int
+    #: In words of 64 bits, as long as the least capacity that holds it.
+    table: Array
+    #: The words to which each call adds one of its inputs, and which.
+    words: Array
+    inputs: Array
+    #: Whether it reads operands from the device's memory.
+    reads_operands: bool
+    summary: list[str]
+
+    def filled(self, inputs: Array) -> Array:
+        """The table for each buffer's base, the operands' address, and the packed operands."""
+        table = self.table.copy()
+        table[self.words] += inputs[self.inputs]
+        return table
+
+
+def pack_operands(operands: Array) -> Array:
+    """In words of 64 bits: each scale beside its zero point in f64, and then the same in f32."""
+    pairs = operands.T.astype(np.float64).ravel()
+    with np.errstate(over="ignore"):  # Those of f64 arithmetic need not fit.
+        return np.concatenate([pairs.view(np.uint64), pairs.astype(np.float32).view(np.uint64)])
+
+
+def launches(plan: Plan, phases: Sequence[int], capacities: Sequence[int]) -> list[Launch]:
+    """The launches of a plan, which are independent. `capacities` are in bytes, least first."""
+    room = capacities[-1] - _HEADER
+    # So many columns fit one table if most of them are alike, as they tend to be.
+    bundles, pieces = bundle(pieces_of(plan, phases), room // (2 * _MOVE))
+    staged: list[Group] = []
+    while bundles:
+        found = bundles.pop()
+        groups = list(map(_staged, found.tilings()))
+        if all(_GROUP + _cost(group.moves, set()) <= room for group in groups):
+            staged += groups
+        elif (half := len(found.columns) // 2) > 1:
+            bundles += [found._replace(columns=found.columns[:half])]
+            bundles += [found._replace(columns=found.columns[half:])]
+        else:
+            pieces += found.pieces()
+    direct = [move for piece in pieces for move in direct_moves(piece)]
+    sizes = capacities, len(phases), operand_columns(plan)
+    return [_encode(groups, *sizes) for groups in _packed(staged, direct, room)]
+
+
+def _staged(tiling: Tiling) -> Group:
+    filling, draining = ([move(*leg) for leg in legs] for legs in tiling)
+    tiles = count(tiling.filling[0].tiles)
+    return Group(filling, draining, tiles, best_swizzle(filling + draining))
+
+
+def _cost(moves: Sequence[Move], present: set[Shape]) -> int:
+    """The bytes that moves add to a table in which some shapes are present."""
+    shapes = {move.shape for move in moves} - present
+    return _MOVE * len(moves) + sum([len(shape.record) for shape in shapes])
+
+
+def _packed(staged: list[Group], direct: list[Move], room: int) -> Iterator[list[Group]]:
+    """The groups of each launch. Direct moves make one, and it may end anywhere."""
+    groups: list[Group] = []
+    moves: list[Move] = []
+    shapes: set[Shape] = set()
+    used = chunks = 0
+    for item in *staged, *direct:
+        if isinstance(item, Group):
+            added, header, more = item.moves, _GROUP, item.blocks * WARPS
+        else:
+            added, header, more = [item], 0 if moves else _GROUP, item.shape.chunks
+        cost = header + _cost(added, shapes)
+        if used and (used + cost > room or chunks + more > _MOST_BLOCKS * WARPS):
+            yield groups + _direct(moves)
+            groups, moves, shapes, used, chunks = [], [], set(), 0, 0
+            cost = _GROUP + _cost(added, shapes)
+        if isinstance(item, Group):
+            groups.append(item)
+        else:
+            moves.append(item)
+        shapes.update([move.shape for move in added])
+        used, chunks = used + cost, chunks + more
+    if used:
+        yield groups + _direct(moves)
+
+
+def _direct(moves: list[Move]) -> list[Group]:
+    return [Group(moves, [], -(-_chunks(moves) // WARPS))] if moves else []
+
+
+def _chunks(moves: Iterable[Move]) -> int:
+    return sum([move.shape.chunks for move in moves])
+
+
+def _encode(groups: list[Group], capacities: Sequence[int], buffers: int, columns: int) -> Launch:
+    head, body, tail = bytearray(struct.pack("<I4x", len(groups))), bytearray(), bytearray()
+    body_at = _HEADER + _GROUP * len(groups)
+    tail_at = body_at + _MOVE * sum([len(group.moves) for group in groups])
+    places: dict[Shape, int] = {}
+    inputs: dict[int, int] = {}
+    blocks = 0
+    for group in groups:
+        moves, chunk = group.moves, 0
+        counts = len(moves), _chunks(group.filling), _chunks(moves)
+        head += struct.pack("<6I", blocks, (body_at + len(body)) // _WORD, *counts, group.swizzle)
+        blocks += group.blocks
+        for src, dst, src_offset, dst_offset, shape in moves:
+            if shape not in places:
+                places[shape] = tail_at + len(tail)
+                tail += shape.record
+            at = (body_at + len(body)) // 8
+            inputs |= {
+                word: buffer for word, buffer in enumerate((src, dst), at + 1) if buffer >= 0
+            }
+            body += struct.pack("<2I2q", chunk, places[shape] // _WORD, src_offset, dst_offset)
+            chunk += shape.chunks
+
+    data = head + body + tail
+    capacity = capacities[bisect.bisect_left(capacities, len(data))]
+    table = np.frombuffer(data.ljust(capacity, b"\0"), np.uint64)
+    for shape, place in places.items():
+        for at, column, in_f64, by_address in shape.operands:
+            word, packed_at = (place + at) // 8, 2 * column if in_f64 else 2 * columns + column
+            if by_address:
+                table[word], inputs[word] = 8 * packed_at, buffers
+            else:
+                inputs |= {word + i: buffers + 1 + packed_at + i for i in range(1 + in_f64)}
+    return Launch(
+        VARIANTS[bisect.bisect_left(VARIANTS, max([shape.arithmetic for shape in places]))],
+        blocks,
+        table,
+        np.array(list(inputs), np.intp),
+        np.array(list(inputs.values()), np.intp),
+        buffers in inputs.values(),
+        list(map(str, groups)),
+    )
