@@ -63,7 +63,7 @@ def stack(
 
 
 def _reported(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any, stacked: bool) -> Any:
-    if isinstance(arrays, list | tuple) and any(map(needs_primitive, [*arrays, out])):
+    if isinstance(arrays, (list, tuple)) and any(map(needs_primitive, [*arrays, out])):
         return _by_primitive(arrays, axis, out, dtype, casting, stacked)
     start = time.perf_counter()
     result = _on_host(arrays, axis, out, dtype, casting, stacked)

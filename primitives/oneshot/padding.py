@@ -52,8 +52,11 @@ def stack_padded(
     if side not in ("left", "right"):
         raise ValueError(f"side is {side!r}, but must be 'left' or 'right'")
     dst = None if out is None else as_destination(out)
-    on_host = not any(map(needs_primitive, [*arrays, dst]))
-    srcs: list[Any] = [np.asarray(as_numpy(x)) if on_host else as_memory(x) for x in arrays]
+    others = [x for x in (*arrays, dst) if type(x) is not np.ndarray and x is not None]
+    on_host = not any(map(needs_primitive, others))
+    if others:
+        arrays = [np.asarray(as_numpy(x)) if on_host else as_memory(x) for x in arrays]
+    srcs: list[Any] = arrays
     shapes = [x.shape if on_host else x.desc.dims for x in srcs]
     types = dict.fromkeys([x.dtype if on_host else x.desc.dtype for x in srcs])
     target = result_type(list(map(DataType, types)), dst, dtype, casting, by_numpy=on_host)
@@ -110,13 +113,23 @@ class _Batch(NamedTuple):
         """Assemble, once the shapes have paid for a plan. Until then NumPy fills and assigns."""
         if not fresh:
             srcs = [x.copy() if share_bytes(x, dst) else x for x in srcs]
-        digest = hash(tuple([(x.shape, x.strides, x.dtype) for x in (*srcs, dst)]))
+        # A plan checks its arguments itself, so a digest that tells most batches apart will do.
+        digest = hash(
+            (
+                *[x.shape for x in srcs],
+                srcs[0].strides,
+                srcs[0].dtype,
+                dst.strides,
+                dst.shape,
+                dst.dtype,
+            )
+        )
         saving = len(srcs) * _SAVED_PER_SOURCE + dst.nbytes * _SAVED_PER_BYTE
         if account((digest, self)).run(saving, srcs, dst, self.describe):
             return
         dst[...] = np.frombuffer(self.fill, dst.dtype)
         slots = dst.transpose(self.axis, *[dim for dim in range(dst.ndim) if dim != self.axis])
+        cut: Any = (lambda n: slice(-n, None)) if self.left else slice
         for i, x in enumerate(srcs):
             if x.size:
-                box: list[Any] = [slice(-n, None) if self.left else slice(n) for n in x.shape]
-                slots[i, *box] = x
+                slots[i, *map(cut, x.shape)] = x

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from numpy._core.multiarray import get_handler_name
 from numpy.testing import assert_array_equal
 
 import primitives
@@ -151,3 +152,21 @@ def test_calls_are_logged(caplog):
     with caplog.at_level(logging.DEBUG, "primitives"):
         assert stack([np.zeros(4), np.ones(4)]).sum() == 4
     assert "stack into (2, 4) float64: 64 bytes" in caplog.text
+
+
+def test_a_large_result_takes_the_block_of_the_last_one_freed():
+    x = np.arange(5 << 20, dtype=np.int32)
+    first, second = concatenate([x, x]), concatenate([x, x])
+    assert not np.shares_memory(first, second)
+    address = first.ctypes.data
+    del first
+    decoy = np.empty(2 * x.size, np.int32)
+    third = concatenate([x[::-1], x[9:]])
+    assert third.ctypes.data == address != decoy.ctypes.data
+    assert np.array_equal(third, np.concatenate([x[::-1], x[9:]]))
+    assert np.array_equal(second, np.concatenate([x, x]))
+
+    assert get_handler_name() == "default_allocator"
+    for size in 3 * x.size, 10:
+        second.resize(size, refcheck=False)
+        assert_array_equal(second[:10], x[:10])

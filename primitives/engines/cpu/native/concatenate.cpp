@@ -6,92 +6,26 @@
 #include <bit>
 #include <cstdlib>
 
+#include "concatenate_parts.hpp"
 #include "executable.hpp"
 #include "isa.hpp"
 #include "pool.hpp"
+#include "results.hpp"
 
 namespace primitives {
 namespace {
 
-// Runs shorter than this are copied source by source over a tile of rows.
-constexpr Index kShortRun = 2 * kLine;
+// Short runs are copied source by source over a tile of rows. Narrow ones do better under a plan.
+constexpr Index kShortRun = 2 * kLine, kNarrowRun = 16;
+// Up to this many elements, strided or not, are copied before NumPy has set up its loop.
+constexpr Index kFewElements = 128;
 // Roughly the nanoseconds that a plan saves, and the least that is worth asking Python about.
-constexpr double kSavedPerShortRun = 0.2, kSavedPerElement = 0.2, kLeastSaving = 5000;
+constexpr double kSavedPerNarrowRun = 0.2, kSavedPerElement = 0.2, kLeastSaving = 5000;
 
 struct Context {
   const Kernels& kernels;
   Index l1, last_level;
   nb::object share_bytes, run_planned;
-};
-
-// An array as the concat sees it. A stack gives its sources one more dim, of size 1.
-struct View {
-  PyArrayObject* array;
-  int new_dim = NPY_MAXDIMS;
-
-  Index size(int d) const { return d == new_dim ? 1 : PyArray_DIM(array, d - (d > new_dim)); }
-  Index stride(int d) const { return d == new_dim ? 0 : PyArray_STRIDE(array, d - (d > new_dim)); }
-  Byte* data() const { return static_cast<Byte*>(PyArray_DATA(array)); }
-  PyArray_Descr* dtype() const { return PyArray_DESCR(array); }
-  nb::handle object() const { return reinterpret_cast<PyObject*>(array); }
-
-  Reach bounds() const {
-    Reach reach{Index(data()), Index(data()) + PyArray_ITEMSIZE(array)};
-    for (int d = 0; d < PyArray_NDIM(array); ++d) {
-      const Index step = PyArray_STRIDE(array, d);
-      (step < 0 ? reach.first : reach.end) += step * (PyArray_DIM(array, d) - 1);
-    }
-    return reach;
-  }
-};
-
-// Numbers in native byte order, those of ml_dtypes included: their bytes are all there is to them.
-bool is_plain(PyArray_Descr* dtype) {
-  return (PyDataType_ISNUMBER(dtype) || PyDataType_ISUSERDEF(dtype)) &&
-         PyArray_ISNBO(dtype->byteorder) && !PyDataType_REFCHK(dtype) &&
-         !PyDataType_METADATA(dtype) && !PyDataType_HASFIELDS(dtype);
-}
-
-bool same_bits(PyArray_Descr* a, PyArray_Descr* b) {
-  return a == b || (a->type_num == b->type_num && is_plain(a) && is_plain(b));
-}
-
-nb::object checked(void* result) {
-  if (!result) throw nb::python_error();
-  return nb::steal(static_cast<PyObject*>(result));
-}
-
-// Dense sources, each one run in every row of the destination.
-struct Rows {
-  const Kernels& kernels;
-  RunTables table;
-  bool streaming;
-  Index tile;
-
-  static void copy_runs(const void* context, Index begin, Index end) {
-    const Rows& rows = *static_cast<const Rows*>(context);
-    rows.kernels.runs(rows.table, begin, end, rows.streaming);
-    if (rows.streaming) rows.kernels.fence();
-  }
-
-  static void copy_tiles(const void* context, Index begin, Index end) {
-    const Rows& rows = *static_cast<const Rows*>(context);
-    const RunTables& t = rows.table;
-    const Index width = t.starts[t.runs], last = t.depth - 1, stop = end / width;
-    for (Index row = begin / width, n; row < stop; row += n) {
-      Index index[NPY_MAXDIMS], rest = row;
-      for (int d = last; d; rest /= t.counts[d--]) index[d] = rest % t.counts[d];
-      index[0] = rest;
-      n = std::min({rows.tile, stop - row, t.counts[last] - index[last]});
-      for (Index r = 0; r < t.runs; ++r) {
-        const Index *ins = t.istrides + r * t.depth, *outs = t.ostrides + r * t.depth;
-        Block block{t.iptrs[r], t.optrs[r], t.nelems[r], n, ins[last], outs[last]};
-        for (int d = 0; d <= last; ++d)
-          block.src += index[d] * ins[d], block.dst += index[d] * outs[d];
-        rows.kernels.copy(block);
-      }
-    }
-  }
 };
 
 class Join {
@@ -114,7 +48,10 @@ class Join {
       }
       if (!PyArray_CheckExact(items_[i])) return false;
       if (!flat || PyArray_NDIM(src(i).array) == 1) continue;
-      if (!has_out && !PyArray_IS_C_CONTIGUOUS(src(i).array)) return false;
+      // Flattening a strided array is one more copy, which NumPy does without.
+      if (!has_out && !PyArray_IS_C_CONTIGUOUS(src(i).array) &&
+          PyArray_SIZE(src(i).array) > 16 * kFewElements)
+        return false;
       replace(i, PyArray_Ravel(src(i).array, NPY_CORDER));
     }
     rank_ = PyArray_NDIM(src(0).array) + stacked;
@@ -159,7 +96,7 @@ class Join {
     } else {
       Py_INCREF(dtype);
     }
-    nb::object held = nb::steal(reinterpret_cast<PyObject*>(dtype));
+    const nb::object held = nb::steal(reinterpret_cast<PyObject*>(dtype));
     if (!dtype || !is_plain(dtype) || !can_cast(dtype, casting)) return false;
 
     sort_dims(n_, [&](Index i) { return src(i); });
@@ -168,11 +105,12 @@ class Join {
       strides[order_[p]] = step;
       if (__builtin_mul_overflow(step, dims_[order_[p]], &step)) return false;
     }
-    held.release();
-    result_ = checked(
-        PyArray_NewFromDescr(&PyArray_Type, dtype, rank_, dims_, strides, nullptr, 0, nullptr));
+    Result result = new_result(dtype, rank_, dims_, strides, step);
+    result_ = std::move(result.array), faults_ = result.faults;
     return fresh_ = true;
   }
+
+  PyObject* leave_to_numpy() const { return PyArray_Concatenate(list_.ptr(), axis_); }
 
   nb::object run() {
     Scratch<Part, 32> storage(n_);
@@ -279,13 +217,13 @@ class Join {
       width += part->run, runs += part->run > 0;
       if (!part->run) others += PyArray_SIZE(part->array);
     }
-    const bool short_runs = width < runs * kShortRun && rows > 1;
-    const double saving = others * kSavedPerElement + short_runs * rows * runs * kSavedPerShortRun;
+    const bool narrow = width <= runs * kNarrowRun && rows > 1;
+    const double saving = others * kSavedPerElement + narrow * rows * runs * kSavedPerNarrowRun;
     if (saving >= kLeastSaving && run_planned(saving)) return;
     for (Part* part = parts; others && part < end; ++part)
-      if (!part->run) assign(*part);
+      if (!part->run) copy_strided(*part);
     if (others) end = std::remove_if(parts, end, [](const Part& part) { return !part.run; });
-    if (runs) copy_rows(parts, runs, cut, rows * width, short_runs);
+    if (runs) copy_rows(parts, runs, cut, rows * width);
   }
 
   // Python keeps the plans, by a digest of the structure. A plan checks its arguments itself.
@@ -302,6 +240,20 @@ class Join {
     return nb::cast<bool>(context_.run_planned(digest, saving, list_, axis_, result_));
   }
 
+  void copy_strided(const Part& part) const {
+    const View x = src(part);
+    if (PyArray_SIZE(x.array) > kFewElements || !is_plain(x.dtype()) ||
+        !same_bits(x.dtype(), dst().dtype()))
+      return assign(part);
+    const auto copy = [&](auto self, int p, const Byte* from, Byte* to) -> void {
+      const Index n = x.size(order_[p]), in = x.stride(order_[p]), out = dst().stride(order_[p]);
+      if (p + 1 == rank_)
+        return context_.kernels.copy({from, to, PyArray_ITEMSIZE(x.array), n, in, out});
+      for (Index i = 0; i < n; ++i) self(self, p + 1, from + i * in, to + i * out);
+    };
+    copy(copy, 0, x.data(), part.window);
+  }
+
   // NumPy's own copy, for any strides and any cast.
   void assign(const Part& part) const {
     npy_intp strides[NPY_MAXDIMS];
@@ -314,7 +266,7 @@ class Join {
     if (PyArray_CopyInto(as_array(window.ptr()), part.array) < 0) throw nb::python_error();
   }
 
-  void copy_rows(const Part* parts, Index runs, int cut, Index nbytes, bool short_runs) const {
+  void copy_rows(const Part* parts, Index runs, int cut, Index nbytes) const {
     // The dims outside the cut are the loops. One that every array continues joins its neighbour.
     Index counts[NPY_MAXDIMS];
     int loops[NPY_MAXDIMS], depth = 0;
@@ -345,11 +297,15 @@ class Join {
         ostrides[r * depth + k] = dst().stride(loops[k]);
       }
     }
-    const bool tiled = short_runs && counts[depth - 1] >= 16;
+    // Tiles save the work on each run, but jump about: that loses once long runs hold most bytes.
+    Index in_short_runs = 0;
+    for (Index r = 0; r < runs; ++r) in_short_runs += nelems[r] <= kShortRun ? nelems[r] : 0;
+    const bool tiled = counts[depth - 1] >= 16 &&
+                       (4 * in_short_runs >= 3 * starts[runs] || starts[runs] <= runs * kLine / 2);
     const Rows rows{context_.kernels,
                     {iptrs, optrs, nelems, istrides, ostrides, starts, counts, runs, depth},
-                    2 * nbytes > context_.last_level && !fresh_,
-                    tiled ? std::max<Index>(context_.l1 / 4 / starts[runs], 16) : 0};
+                    2 * nbytes > context_.last_level && !faults_,
+                    tiled ? std::max<Index>(context_.l1 / 2 / starts[runs], 16) : 0};
     const Work work = tiled ? Rows::copy_tiles : Rows::copy_runs;
     if (nbytes < kTinyJob) return work(&rows, 0, nbytes);
     without_gil([&] { share(nbytes, work, &rows); });
@@ -360,7 +316,7 @@ class Join {
   PyObject** const items_;
   const Index n_;
   int rank_, axis_, new_dim_ = NPY_MAXDIMS;
-  bool fresh_ = false;
+  bool fresh_ = false, faults_ = false;
   npy_intp dims_[NPY_MAXDIMS];
   int order_[NPY_MAXDIMS];  // the result's dims, outermost first
 };
@@ -376,16 +332,21 @@ bool read_casting(PyObject* given, NPY_CASTING& casting) {
 PyObject* join(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
   if (count != 6) return PyErr_Format(PyExc_TypeError, "join takes 6 arguments");
   PyObject *arrays = args[0], *axis = args[1], *out = args[2], *dtype = args[3];
-  const bool has_out = out != Py_None;
+  const bool has_out = out != Py_None, stacked = args[5] == Py_True;
   NPY_CASTING casting;
   if ((PyList_CheckExact(arrays) || PyTuple_CheckExact(arrays) ||
        (PyArray_CheckExact(arrays) && PyArray_NDIM(as_array(arrays)) > 1)) &&
       !(has_out && dtype != Py_None) && read_casting(args[4], casting)) {
     Join call(*static_cast<Context*>(PyCapsule_GetPointer(self, nullptr)),
               checked(PySequence_List(arrays)));
-    if (call.read_shapes(axis, args[5] == Py_True, has_out) &&
-        (has_out ? call.adopt(out, casting) : call.allocate(dtype, casting)))
-      return call.run().release().ptr();
+    if (call.read_shapes(axis, stacked, has_out)) {
+      if (has_out ? call.adopt(out, casting) : call.allocate(dtype, casting))
+        return call.run().release().ptr();
+      // Strings, objects and the like are spared the way through Python.
+      if (!has_out && !stacked && dtype == Py_None && casting == NPY_SAME_KIND_CASTING &&
+          !PyErr_Occurred())
+        return call.leave_to_numpy();
+    }
   }
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
   PyErr_Clear();

@@ -19,4 +19,10 @@ inline PyArrayObject* as_array(PyObject* object) {
   return PyArray_Check(object) ? reinterpret_cast<PyArrayObject*>(object) : nullptr;
 }
 
+// Takes the new reference that a C function returned, or throws the error that it set.
+inline nb::object checked(PyObject* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
 }  // namespace primitives

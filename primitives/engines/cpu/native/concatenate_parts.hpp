@@ -1,0 +1,76 @@
+// What the one-shot concat is made of: its view of an array, and its two ways to copy rows.
+#pragma once
+
+#include <algorithm>
+
+#include "numpy.hpp"
+#include "program.hpp"
+
+namespace primitives {
+
+// An array as the concat sees it. A stack gives its sources one more dim, of size 1.
+struct View {
+  PyArrayObject* array;
+  int new_dim = NPY_MAXDIMS;
+
+  Index size(int d) const { return d == new_dim ? 1 : PyArray_DIM(array, d - (d > new_dim)); }
+  Index stride(int d) const { return d == new_dim ? 0 : PyArray_STRIDE(array, d - (d > new_dim)); }
+  Byte* data() const { return static_cast<Byte*>(PyArray_DATA(array)); }
+  PyArray_Descr* dtype() const { return PyArray_DESCR(array); }
+  nb::handle object() const { return reinterpret_cast<PyObject*>(array); }
+
+  Reach bounds() const {
+    Reach reach{Index(data()), Index(data()) + PyArray_ITEMSIZE(array)};
+    for (int d = 0; d < PyArray_NDIM(array); ++d) {
+      const Index step = PyArray_STRIDE(array, d);
+      (step < 0 ? reach.first : reach.end) += step * (PyArray_DIM(array, d) - 1);
+    }
+    return reach;
+  }
+};
+
+// Numbers in native byte order, those of ml_dtypes included: their bytes are all there is to them.
+inline bool is_plain(PyArray_Descr* dtype) {
+  return (PyDataType_ISNUMBER(dtype) || PyDataType_ISUSERDEF(dtype)) &&
+         PyArray_ISNBO(dtype->byteorder) && !PyDataType_REFCHK(dtype) &&
+         !PyDataType_METADATA(dtype) && !PyDataType_HASFIELDS(dtype);
+}
+
+inline bool same_bits(PyArray_Descr* a, PyArray_Descr* b) {
+  return a == b || (a->type_num == b->type_num && is_plain(a) && is_plain(b));
+}
+
+// Dense sources, each one run in every row of the destination.
+struct Rows {
+  const Kernels& kernels;
+  RunTables table;
+  bool streaming;
+  Index tile;
+
+  static void copy_runs(const void* context, Index begin, Index end) {
+    const Rows& rows = *static_cast<const Rows*>(context);
+    rows.kernels.runs(rows.table, begin, end, rows.streaming);
+    if (rows.streaming) rows.kernels.fence();
+  }
+
+  static void copy_tiles(const void* context, Index begin, Index end) {
+    const Rows& rows = *static_cast<const Rows*>(context);
+    const RunTables& t = rows.table;
+    const Index width = t.starts[t.runs], last = t.depth - 1, stop = end / width;
+    for (Index row = begin / width, n; row < stop; row += n) {
+      Index index[NPY_MAXDIMS], rest = row;
+      for (int d = last; d; rest /= t.counts[d--]) index[d] = rest % t.counts[d];
+      index[0] = rest;
+      n = std::min({rows.tile, stop - row, t.counts[last] - index[last]});
+      for (Index r = 0; r < t.runs; ++r) {
+        const Index *ins = t.istrides + r * t.depth, *outs = t.ostrides + r * t.depth;
+        Block block{t.iptrs[r], t.optrs[r], t.nelems[r], n, ins[last], outs[last]};
+        for (int d = 0; d <= last; ++d)
+          block.src += index[d] * ins[d], block.dst += index[d] * outs[d];
+        rows.kernels.copy(block);
+      }
+    }
+  }
+};
+
+}  // namespace primitives
