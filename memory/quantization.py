@@ -38,7 +38,7 @@ class Quantization:
         if 0 in (scales if isinstance(scales, tuple) else (scales,)):
             where = f"[{scales.index(0)}]" if isinstance(scales, tuple) else ""
             raise ValueError(f"scale{where} is zero")
-        self.__attrs_init__(scales, zeros, axis)  # type: ignore[attr-defined]
+        self.__attrs_init__(scales, zeros, axis)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Quantization, (self.scale, self.zero_point, self.axis)

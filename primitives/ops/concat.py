@@ -104,11 +104,6 @@ class ConcatDesc(OpDesc):
         return None
 
     @property
-    def dst(self) -> MemoryDesc:
-        """The destination, as given or as deduced."""
-        return self.dsts[0]
-
-    @property
     def offsets(self) -> Ints:
         """Where each source starts along the axis."""
         sizes = [src.dims[self.axis] for src in self.srcs[:-1]]
@@ -130,12 +125,15 @@ class ConcatDesc(OpDesc):
 
         It writes `dsts`, by default the sources' own descriptors.
         """
+        dsts = self.srcs if dsts is None else read_descs("destination", dsts)
+        if len(dsts) != len(self.srcs):
+            raise ValueError(
+                f"there are {len(dsts)} destinations, but the concat has {len(self.srcs)} sources"
+            )
+        for i, (dst, src) in enumerate(zip(dsts, self.srcs, strict=True)):
+            require_dims(f"destination {i}", dst.dims, f"source {i}", src.dims)
         return SplitDesc(
-            self.dst,
-            self.axis,
-            self.srcs if dsts is None else dsts,
-            src_quant=self.dst_quant[0],
-            dst_quant=self.src_quant,
+            self.dst, self.axis, dsts, src_quant=self.dst_quant[0], dst_quant=self.src_quant
         )
 
 
