@@ -50,14 +50,19 @@ def allocate(nbytes: int, *, zeroed: bool = True) -> Array:
     return raw[start : start + nbytes]
 
 
-def span_of(x: Array) -> Array:
-    """The bytes from an array's lowest address to its highest, gaps included."""
+def reach_of(x: Array) -> tuple[int, int]:
+    """An array's lowest address and the end of its highest, from its element at index zero."""
     first, end = 0, x.itemsize if x.size else 0
     for n, stride in zip(x.shape, x.strides, strict=True) if x.size else ():
         if stride < 0:
             first += (n - 1) * stride
         else:
             end += (n - 1) * stride
+    return first, end
+
+
+def span_of(x: Array, first: int, end: int) -> Array:
+    """The bytes within an array's reach, gaps included."""
     return array_at(
         address_of(x) + first, (end - first,), owner=_pinned(x), readonly=not x.flags.writeable
     )

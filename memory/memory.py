@@ -8,10 +8,22 @@ import attrs
 import numpy as np
 
 from memory import dlpack
-from memory.buffers import FENCES, HOST, DeviceBuffer, address_of, allocate, array_at, span_of
+from memory.buffers import (
+    FENCES,
+    HOST,
+    DeviceBuffer,
+    address_of,
+    allocate,
+    array_at,
+    reach_of,
+    span_of,
+)
 from memory.checks import integer
 from memory.desc import MemoryDesc
 from memory.dtypes import Array
+
+_MAX_DESCRIBED = 256
+_described: dict[object, MemoryDesc] = {}
 
 
 @attrs.frozen(init=False, repr=False, eq=False, slots=False)
@@ -71,7 +83,8 @@ class Memory:
         A producer on a device is told `stream`, in DLPack's terms, as the one that will use it.
         """
         if isinstance(x, np.ndarray):
-            return cls._of(MemoryDesc.from_array(x), span_of(x))
+            desc = _describe(x)
+            return cls._of(desc, span_of(x, *desc.reach))
         if not dlpack.is_producer(x):
             raise TypeError(f"expected a NumPy array or a DLPack tensor, not {type(x).__name__}")
         return cls._of(*dlpack.consume(x, stream))
@@ -178,6 +191,16 @@ class Memory:
             raise TypeError(f"memory on {self.device} {consequence}: download it first")
 
 
+def _describe(x: Array) -> MemoryDesc:
+    """Callers bring the same few layouts again and again, and a descriptor takes microseconds."""
+    key = x.shape, x.strides, x.dtype
+    if (desc := _described.get(key)) is None:
+        if len(_described) >= _MAX_DESCRIBED:
+            _described.clear()
+        desc = _described[key] = MemoryDesc.from_array(x)
+    return desc
+
+
 def _restore(desc: MemoryDesc, data: Array) -> Memory:
     """Pickles name this function, so it keeps its name, its module and its arguments."""
     buffer = allocate(data.nbytes, zeroed=False)
@@ -195,7 +218,7 @@ def _borrow(buffer: Any, desc: MemoryDesc) -> Array:
             ) from None
     if buffer.dtype.hasobject:
         raise TypeError(f"a buffer of dtype {buffer.dtype} holds objects, not bytes")
-    span = span_of(buffer)
+    span = span_of(buffer, *reach_of(buffer))
     # The gaps of a strided array are not its to lend, so only its own layout may go over it.
     if span.nbytes != buffer.nbytes and MemoryDesc.from_array(buffer).signature != desc.signature:
         raise ValueError(

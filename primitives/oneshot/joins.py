@@ -22,6 +22,7 @@ from primitives.oneshot.tensors import (
     as_numpy,
     engine_of,
     needs_primitive,
+    report,
     result_type,
     with_unit_dim,
 )
@@ -45,7 +46,7 @@ def concatenate(
     """
     if not log.on and (result := _join(arrays, axis, out, dtype, casting, False)) is not None:
         return result
-    return _reported(arrays, axis, out, dtype, casting, False)
+    return _general(arrays, axis, out, dtype, casting, False)
 
 
 def stack(
@@ -59,17 +60,15 @@ def stack(
     """Join arrays of one shape along a new axis, as `np.stack` does. See `concatenate`."""
     if not log.on and (result := _join(arrays, axis, out, dtype, casting, True)) is not None:
         return result
-    return _reported(arrays, axis, out, dtype, casting, True)
+    return _general(arrays, axis, out, dtype, casting, True)
 
 
-def _reported(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any, stacked: bool) -> Any:
+def _general(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any, stacked: bool) -> Any:
     if isinstance(arrays, (list, tuple)) and any(map(needs_primitive, [*arrays, out])):
         return _by_primitive(arrays, axis, out, dtype, casting, stacked)
     start = time.perf_counter()
     result = _on_host(arrays, axis, out, dtype, casting, stacked)
-    if log.on and isinstance(result, np.ndarray):
-        subject = f"{'stack' if stacked else 'concatenate'} into {result.shape} {result.dtype}"
-        log.report("execute", subject, log.speed(result.nbytes, time.perf_counter() - start))
+    report("stack" if stacked else "concatenate", result, start)
     return result if out is None or hasattr(out, "__array_function__") else out
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, SupportsIndex
 
@@ -20,6 +21,7 @@ from primitives.oneshot.tensors import (
     as_numpy,
     engine_of,
     needs_primitive,
+    report,
     result_type,
     with_unit_dim,
 )
@@ -46,17 +48,16 @@ def stack_padded(
     They are padded to `shape`, or to what `out` holds, or else to the largest size in each dim.
     All else is as in `stack`, but a new result is always row-major.
     """
-    arrays = list(arrays)
-    if not arrays:
+    srcs = list(arrays)
+    if not srcs:
         raise ValueError("there are no arrays to stack")
     if side not in ("left", "right"):
         raise ValueError(f"side is {side!r}, but must be 'left' or 'right'")
     dst = None if out is None else as_destination(out)
-    others = [x for x in (*arrays, dst) if type(x) is not np.ndarray and x is not None]
-    on_host = not any(map(needs_primitive, others))
-    if others:
-        arrays = [np.asarray(as_numpy(x)) if on_host else as_memory(x) for x in arrays]
-    srcs: list[Any] = arrays
+    others = [x for x in srcs if type(x) is not np.ndarray]
+    on_host = not any(map(needs_primitive, [*others, dst]))
+    if others or not on_host:
+        srcs = [np.asarray(as_numpy(x)) if on_host else as_memory(x) for x in srcs]
     shapes = [x.shape if on_host else x.desc.dims for x in srcs]
     types = dict.fromkeys([x.dtype if on_host else x.desc.dtype for x in srcs])
     target = result_type(list(map(DataType, types)), dst, dtype, casting, by_numpy=on_host)
@@ -66,7 +67,9 @@ def stack_padded(
 
     if on_host:
         result = np.asarray(dst) if dst else np.empty(dims, target.numpy)
+        start = time.perf_counter()
         batch.write(srcs, result, fresh=dst is None)
+        report("stack_padded", result, start)
     else:
         op = batch.describe([x.desc for x in srcs], dst.desc if dst else MemoryDesc(dims, target))
         result = op.init(engine_of(srcs[0].device)).build().execute(srcs, dst)

@@ -1,9 +1,10 @@
-"""What the one-shot functions make of their arguments."""
+"""What the one-shot functions share: how they read their arguments, and how they log."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from memory import DataType, Memory, MemoryDesc, dlpack
 from memory.buffers import HOST
 from memory.dtypes import INTEGERS, REALS
+from primitives import log
 from primitives.engine import Engine, get_engine
 
 
@@ -51,6 +53,13 @@ def as_destination(out: Any) -> Memory:
             f"out must be a Memory, an array or a DLPack tensor, not {type(out).__name__}"
         )
     return as_memory(out)
+
+
+def report(function: str, result: object, start: float) -> None:
+    """Log a call that began at `start`. It may have run no primitive, which would log itself."""
+    if log.on and isinstance(result, np.ndarray):
+        speed = log.speed(result.nbytes, time.perf_counter() - start)
+        log.report("execute", f"{function} into {result.shape} {result.dtype}", speed)
 
 
 def _dlpack_device(x: object) -> Any:

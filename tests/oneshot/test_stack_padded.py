@@ -52,6 +52,7 @@ def test_blocked_inputs_give_a_memory():
 @pytest.mark.parametrize(
     ("arrays", "options", "error", "message"),
     [
+        ([None], {}, ValueError, "dtype"),
         ([], {}, ValueError, "no arrays"),
         ([[1], [[2]]], {}, ValueError, "array 1 has 2 dims, but array 0 has 1"),
         ([[1], [2, 3]], {"shape": [1]}, ValueError, "array 1 has size 2 in dim 0, but there is"),

@@ -41,7 +41,8 @@ class Join {
     const bool flat = axis == Py_None && !stacked;
     if (!n_ || !(flat || PyLong_CheckExact(axis) || PyArray_IsScalar(axis, Integer))) return false;
     for (Index i = 0; i < n_; ++i) {
-      if (PyList_CheckExact(items_[i]) || PyTuple_CheckExact(items_[i])) {
+      if (PyList_CheckExact(items_[i]) || PyTuple_CheckExact(items_[i]) ||
+          (stacked && PyArray_IsAnyScalar(items_[i]))) {
         PyObject* array = PyArray_FROM_O(items_[i]);
         if (!array) return false;
         Py_SETREF(items_[i], array);
@@ -84,10 +85,11 @@ class Join {
 
   bool allocate(PyObject* requested, NPY_CASTING casting) {
     PyArray_Descr* dtype = src(0).dtype();
-    bool mixed = false;
+    bool mixed = false, builtin = true;
     for (Index i = 0; i < n_; ++i) {
       if ((!i || src(i).dtype() != dtype) && !is_plain(src(i).dtype())) return false;
       mixed |= src(i).dtype()->type_num != dtype->type_num;
+      builtin &= PyDataType_ISNUMBER(src(i).dtype());
     }
     if (requested != Py_None) {
       if (!PyArray_DescrConverter(requested, &dtype)) return false;
@@ -97,7 +99,8 @@ class Join {
       Py_INCREF(dtype);
     }
     const nb::object held = nb::steal(reinterpret_cast<PyObject*>(dtype));
-    if (!dtype || !is_plain(dtype) || !can_cast(dtype, casting)) return false;
+    const bool promotes = builtin && requested == Py_None && casting >= NPY_SAFE_CASTING;
+    if (!dtype || !is_plain(dtype) || !(promotes || can_cast(dtype, casting))) return false;
 
     sort_dims(n_, [&](Index i) { return src(i); });
     npy_intp strides[NPY_MAXDIMS], step = PyDataType_ELSIZE(dtype);
