@@ -79,7 +79,7 @@ class Join {
     if (!PyArray_ISWRITEABLE(whole.array) || PyArray_NDIM(whole.array) != rank_ ||
         !std::equal(dims_, dims_ + rank_, PyArray_DIMS(whole.array)))
       return false;
-    sort_dims(1, [&](Index) { return whole; });
+    sort_dims(rank_, order_, 1, [&](Index) { return whole; });
     return can_cast(whole.dtype(), casting);
   }
 
@@ -102,7 +102,7 @@ class Join {
     const bool promotes = builtin && requested == Py_None && casting >= NPY_SAFE_CASTING;
     if (!dtype || !is_plain(dtype) || !(promotes || can_cast(dtype, casting))) return false;
 
-    sort_dims(n_, [&](Index i) { return src(i); });
+    sort_dims(rank_, order_, n_, [&](Index i) { return src(i); });
     npy_intp strides[NPY_MAXDIMS], step = PyDataType_ELSIZE(dtype);
     for (int p = rank_; p--;) {
       strides[order_[p]] = step;
@@ -152,28 +152,6 @@ class Join {
       if (src(i).dtype() != dtype && !PyArray_CanCastTypeTo(src(i).dtype(), dtype, casting))
         return false;
     return true;
-  }
-
-  // NumPy's rule: a dim moves outward past another only if all arrays that have a say agree, and
-  // an array has none on a dim of size 1.
-  template <class Voter>
-  void sort_dims(Index voters, Voter voter) {
-    for (int d = 0; d < rank_; ++d) {
-      int place = d;
-      bool veto = false;
-      for (int p = d; p-- && !veto;) {
-        bool votes = false;
-        for (Index i = 0; i < voters && !veto; ++i) {
-          const View x = voter(i);
-          if (x.size(d) == 1 || x.size(order_[p]) == 1) continue;
-          votes = true;
-          veto = std::abs(x.stride(d)) <= std::abs(x.stride(order_[p]));
-        }
-        if (votes && !veto) place = p;
-      }
-      for (int p = d; p > place; --p) order_[p] = order_[p - 1];
-      order_[place] = d;
-    }
   }
 
   bool lies_at(View x, const Byte* window) const {

@@ -1,7 +1,8 @@
-// What the one-shot concat is made of: its view of an array, and its two ways to copy rows.
+// What the one-shot concat is made of: its view of arrays, and its two ways to copy rows.
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "numpy.hpp"
 #include "program.hpp"
@@ -38,6 +39,28 @@ inline bool is_plain(PyArray_Descr* dtype) {
 
 inline bool same_bits(PyArray_Descr* a, PyArray_Descr* b) {
   return a == b || (a->type_num == b->type_num && is_plain(a) && is_plain(b));
+}
+
+// Outermost first, by NumPy's rule: a dim moves outward past another only if all arrays that have a
+// say agree, and an array has none on a dim of size 1.
+template <class Voter>
+void sort_dims(int rank, int* order, Index voters, Voter voter) {
+  for (int d = 0; d < rank; ++d) {
+    int place = d;
+    bool veto = false;
+    for (int p = d; p-- && !veto;) {
+      bool votes = false;
+      for (Index i = 0; i < voters && !veto; ++i) {
+        const View x = voter(i);
+        if (x.size(d) == 1 || x.size(order[p]) == 1) continue;
+        votes = true;
+        veto = std::abs(x.stride(d)) <= std::abs(x.stride(order[p]));
+      }
+      if (votes && !veto) place = p;
+    }
+    for (int p = d; p > place; --p) order[p] = order[p - 1];
+    order[place] = d;
+  }
 }
 
 // Dense sources, each one run in every row of the destination.
