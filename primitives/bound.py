@@ -3,38 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, SupportsIndex
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, SupportsIndex
 
 from memory import DataType, MemoryDesc
 from memory.checks import integer
 from primitives import log
-from primitives.engine import Call, Engine, Kernel
-from primitives.plan import Nest, Plan, Run, RunTable, lower_move
-from primitives.plan.check import trusted
+from primitives.engine import Call, Kernel
+from primitives.rescue import Rescue
 
 if TYPE_CHECKING:
     from primitives.primitive_desc import PrimitiveDesc
-
-
-class Rescue(NamedTuple):
-    """How to copy a source aside before a destination overwrites it."""
-
-    src: int
-    temporary: MemoryDesc
-    copier: Kernel
-
-
-def plan_rescue(engine: Engine, src: int, desc: MemoryDesc, image: MemoryDesc | None) -> Rescue:
-    """The copy has the layout `desc`, which the source has too unless it comes as `image`."""
-    first, end = desc.reach
-    steps: Sequence[Nest | RunTable]
-    if image is None:
-        steps = [RunTable((), (Run(0, 0, first, first, end - first, (), ()),))]
-    else:
-        steps = lower_move(image, desc)
-    copier = engine.compile(trusted(Plan((image or desc,), (desc,), tuple(steps))))
-    return Rescue(src, desc._at(-first // desc.dtype.itemsize), copier)
 
 
 class Bound:
@@ -43,7 +22,12 @@ class Bound:
     __slots__ = ("_call", "_kernel", "_pd", "_rescues", "_run", "_stream", "nbytes_moved")
 
     def __init__(
-        self, pd: PrimitiveDesc, kernel: Kernel, nbytes: int, call: Call, rescues: Sequence[Rescue]
+        self,
+        pd: PrimitiveDesc,
+        kernel: Kernel,
+        nbytes: int,
+        call: Call,
+        rescues: Mapping[int, Rescue],
     ) -> None:
         #: The bytes that a call writes to the destinations. What lies in place does not count.
         self.nbytes_moved = nbytes
@@ -108,11 +92,10 @@ def _with_scratchpad(pd: PrimitiveDesc, kernel: Kernel, call: Call) -> Call:
 
 
 def _run_with_temporaries(
-    pd: PrimitiveDesc, kernel: Kernel, call: Call, rescues: Sequence[Rescue]
+    pd: PrimitiveDesc, kernel: Kernel, call: Call, rescues: Mapping[int, Rescue]
 ) -> None:
     # Temporaries belong to a call and not to the binding, since calls may run at once.
     srcs = list(call.srcs)
-    for i, desc, copier in rescues:
-        srcs[i] = pd.engine.allocate(desc, zeroed=False)
-        copier.run(Call([call.srcs[i]], [srcs[i]], stream=call.stream))
+    for i, rescue in rescues.items():
+        srcs[i] = rescue.copy(srcs[i], call.stream)
     kernel.run(_with_scratchpad(pd, kernel, call._replace(srcs=srcs)))

@@ -72,6 +72,8 @@ class OpDesc:
         for i, dst in enumerate(dsts):
             require_writable(f"destination {i}" if self.many_dsts else "the destination", dst)
         vars(self).update(parameters, srcs=srcs, dsts=dsts)
+        if not _is_built_in(self):
+            require_placements(self)
         structure = (
             tuple([dst.structure for dst in dsts]),
             *map(_keyed, parameters, parameters.values()),
@@ -150,8 +152,6 @@ class OpDesc:
         self, engine: Engine, implementations: Iterable[type[PrimitiveDesc]]
     ) -> PrimitiveDesc:
         start = time.perf_counter() if log.on else None
-        if not (built_in := _is_built_in(self)):
-            require_placements(self)
         refusals: list[tuple[str, str]] = []
         for implementation in implementations:
             pd = implementation(self, engine)
@@ -162,7 +162,7 @@ class OpDesc:
                 if log.on:
                     log.report("refuse", pd, str(refusal))
                 continue
-            pd._accept(tuple(refusals), trust=built_in and _is_built_in(pd))
+            pd._accept(tuple(refusals), trust=_is_built_in(self) and _is_built_in(pd))
             if start is not None:
                 log.report("create", pd, f"planned in {log.duration(time.perf_counter() - start)}")
             return pd

@@ -11,9 +11,10 @@ from memory import Memory, MemoryDesc, dlpack
 from memory.buffers import HOST
 from primitives import log
 from primitives.arguments import check_arguments
-from primitives.bound import Bound, Rescue, plan_rescue
+from primitives.bound import Bound
 from primitives.engine import Call, Kernel
 from primitives.plan.check import trusted
+from primitives.rescue import Rescue
 from primitives.stream import Stream
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Primitive:
         pd = self._pd
         checked = check_arguments(pd, srcs, dst, scratchpad, stream)
         call = Call(checked.srcs, checked.dsts, checked.scratchpad, self._operands, stream)
-        rescues = [self._rescue(i, checked.srcs[i].desc) for i in checked.overlapping]
+        rescues = {i: self._rescue(i, checked.srcs[i].desc) for i in checked.overlapping}
         return Bound(pd, *self._without(checked.in_place), call, rescues)
 
     def _without(self, in_place: frozenset[tuple[int, int]]) -> tuple[Kernel, int]:
@@ -100,7 +101,7 @@ class Primitive:
         key = index, given.matches(pd.srcs[index])
         if key not in self._rescues:
             image = None if key[1] else pd.op._windows[index, 0].image
-            self._rescues[key] = plan_rescue(pd.engine, index, pd.srcs[index], image)
+            self._rescues[key] = Rescue(pd.engine, pd.srcs[index], image)
         return self._rescues[key]
 
     def _allocate(self) -> Memory | list[Memory]:

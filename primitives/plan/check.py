@@ -148,7 +148,7 @@ class _Checker:
     def write(self, number: int, index: int, access: Access) -> None:
         _require_within(f"destination {index}", self.tensors["destination"][index], access)
         strides, sizes = (tuple([loop[i] for loop in access.loops]) for i in (0, 1))
-        if overlaps_itself(sizes, strides, access.width):
+        if 0 in strides or overlaps_itself(sizes, strides, access.width):
             raise ValueError(f"it writes a byte of destination {index} twice")
         self.writes[index].append((number, access))
 
