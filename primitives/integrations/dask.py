@@ -106,7 +106,7 @@ class _Stretch(NamedTuple):
     """What a chunk of a source and a chunk of the result share along one dim."""
 
     #: The place of the source's chunk among its array's.
-    index: int
+    chunk: int
     in_chunk: slice
     in_source: slice
     #: Where it starts in the result's chunk.
@@ -124,12 +124,14 @@ def _tasks(
         pieces: list[TaskRef] = []
         offsets, quants = [], []
         for along in _stretches(axis_edges, box[op.axis]):
-            source, quant = sources[along.index], op.src_quant[along.index]
+            source, quant = sources[along.chunk], op.src_quant[along.chunk]
             wanted = [*box[: op.axis], along.in_chunk, *box[op.axis + 1 :]]
-            for shared in itertools.product(*map(_stretches, src_edges[along.index], wanted)):
+            for shared in itertools.product(*map(_stretches, src_edges[along.chunk], wanted)):
                 index, in_chunk, in_source, offset = zip(*shared, strict=True)
                 key = source.name, *index
-                if _dims(in_chunk) != tuple(map(operator.getitem, source.chunks, index)):
+                if _dims(in_chunk) != tuple(
+                    [sizes[k] for sizes, k in zip(source.chunks, index, strict=True)]
+                ):
                     # A task of its own runs where the chunk lies, so that only the part travels.
                     whole, key = TaskRef(key), (f"cut-{name}", *place, len(pieces))
                     yield Task(key, operator.getitem, whole, in_chunk)
@@ -151,7 +153,10 @@ def _dims(box: Iterable[slice]) -> Ints:
 
 def _stretches(edges: Sequence[int], wanted: slice) -> Iterator[_Stretch]:
     """The parts of the range `wanted` that lie in each of the chunks between `edges`."""
-    first, end = bisect.bisect_right(edges, wanted.start) - 1, bisect.bisect_left(edges, wanted.stop)
+    first, end = (
+        bisect.bisect_right(edges, wanted.start) - 1,
+        bisect.bisect_left(edges, wanted.stop),
+    )
     for k in range(first, end):
         start, stop = max(edges[k], wanted.start), min(edges[k + 1], wanted.stop)
         if start < stop:

@@ -22,11 +22,11 @@ __all__ = ["OPS", "Concat", "Split", "Transpose"]
 _CARRIERS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
 
 
-class _Node(OpRun):
+class _Node(OpRun):  # type: ignore[misc]
     """Keeps the primitive of its last run, and plans again only when the problem changes."""
 
     op_domain = ""
-    _planned: tuple[Hashable, Primitive] | None = None
+    _planned: tuple[object, Primitive] | None = None
     #: The operation for these inputs' descriptors and these attributes.
     describe: Callable[..., OpDesc]
 
@@ -58,7 +58,9 @@ class _Node(OpRun):
     ) -> tuple[Array, ...]:
         """Strings have no fixed width, so their indices move in their place."""
         strings = np.concatenate(inputs, axis=None)
-        indices = np.split(np.arange(strings.size), np.cumsum([x.size for x in inputs[:-1]], 0, int))
+        indices = np.split(
+            np.arange(strings.size), np.cumsum([x.size for x in inputs[:-1]], 0, int)
+        )
         shaped = [index.reshape(x.shape) for index, x in zip(indices, inputs, strict=True)]
         return tuple([strings[moved] for moved in self.move(shaped, *attributes)])
 

@@ -6,7 +6,9 @@ import os
 import numpy as np
 import pytest
 
-da = pytest.importorskip("dask.array")
+pytest.importorskip("dask.array")
+
+import dask.array as da
 
 from memory import DataType, MemoryDesc, Quantization
 from primitives import ConcatDesc
@@ -114,7 +116,7 @@ def test_a_bad_call_is_refused_before_any_task_runs(arrays, options, error, mess
 
 @pytest.fixture(scope="module")
 def client():
-    """Two worker processes on loopback. Unlike the scheduler, they inherit a cap on the kernels."""
+    """Two worker processes on loopback, held to other kernels than this process has."""
     distributed = pytest.importorskip("distributed")
     with (
         distributed.LocalCluster(

@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx")
 
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from primitives import cache
@@ -44,7 +44,7 @@ def run(session, *inputs):
 
 
 def as_array(x):
-    return numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x
+    return numpy_helper.to_array(x) if isinstance(x, TensorProto) else x
 
 
 @pytest.mark.parametrize(
