@@ -1,0 +1,101 @@
+"""Whatever kernels a problem gets, on any processor, it gives the reference's bytes.
+
+`PRIMITIVES_TEST_SEEDS=1000` makes it search longer. A kernel that leaves a buffer crashes the
+interpreter, and then `pytest -v` shows on which problem.
+"""
+
+import itertools
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from primitives.testing.arena import Arena
+from tests.cpu.fences import Fenced
+from tests.cpu.problems import FAMILIES, problem
+from tests.cpu.processors import ENGINES
+
+SEEDS = range(int(os.environ.get("PRIMITIVES_TEST_SEEDS", "100")))
+
+
+def placements(descs, rng):
+    """Where each buffer starts, and in how many parts the work is done."""
+    yield "against the first fence", [0] * len(descs), None
+    yield "against the last fence", [-1] * len(descs), None
+    skews = [(0, 1, desc.dtype.itemsize, 16, 32, 48) for desc in descs]
+    yield "misaligned", [rng.choice(choices) for choices in skews], rng.choice((None, 3))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_processor_gives_the_bytes_of_the_reference(family, seed):
+    op, rng = problem(family, seed), random.Random(f"{family} {seed}")
+    arena = Arena(op, 0)
+    slots, count = arena.srcs + arena.dsts, len(arena.srcs)
+    expected = arena.fill(seed)
+    before, got = expected.buffer.copy(), expected.buffer.copy()
+    tensors = [slot.within(expected) for slot in slots]
+    op.init("reference").build().execute(tensors[:count], tensors[count:])
+
+    rooms = [Fenced(slot.desc) for slot in slots]
+    for engine in itertools.chain(*ENGINES.values()):
+        primitive = op.init(engine).build()
+        for how, starts, parts in placements(op.srcs + op.dsts, rng):
+            tensors = [
+                room.place(before[slot.span], start)
+                for room, slot, start in zip(rooms, slots, starts, strict=True)
+            ]
+            bound = primitive.bind(tensors[:count], tensors[count:])
+            for part in reversed(bound.parts(parts)) if parts else [bound]:
+                part()
+            for slot, tensor in zip(slots, tensors, strict=True):
+                got[slot.span] = tensor.buffer
+            faults = list(arena.differences(got, expected.buffer))
+            if not all(room.margins_are_untouched for room in rooms):
+                faults.append("bytes next to a buffer were written")
+            assert not faults, (
+                f"{engine.processor}, {how} {starts[:12]}, in {parts or 1} parts: {faults[:3]}\n"
+                f"{primitive.pd.explain()}"
+            )
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize(
+    ("family", "kernel"),
+    [
+        ("runs", "runs"),
+        ("runs", "streaming runs"),
+        ("columns", "weave"),
+        ("columns", "transpose"),
+        ("transposes", "transpose"),
+        ("blocks", "transpose"),
+        ("seams", "weave"),
+        ("conversions", "convert"),
+        ("conversions", "transpose"),
+        ("conversions", "stream"),
+        ("strides", "copy"),
+    ],
+)
+def test_the_problems_reach_each_family_of_kernels(family, kernel, isa):
+    explained = (problem(family, seed).init(e).explain() for seed in SEEDS for e in ENGINES[isa])
+    assert any(re.search(rf"kernel \d+: .*\b{kernel}\b", text) for text in explained)
+
+
+@pytest.mark.parametrize(("start", "stray"), [(0, -1), (-1, 100)])
+def test_a_read_of_one_byte_past_a_fence_crashes(start, stray):
+    script = f"""
+import ctypes, resource
+from memory import MemoryDesc
+from tests.cpu.fences import Fenced
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+memory = Fenced(MemoryDesc((100,), "u8")).place(7, {start})
+print(sum(ctypes.string_at(memory.ptr, 100)), flush=True)
+ctypes.c_uint8.from_address(memory.ptr + {stray}).value
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "700\n"
+    assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS)
