@@ -73,6 +73,8 @@ class Engine(abc.ABC):
     index: int = 0
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = getattr(cls, "name", cls.__name__)
         # Checking here, once for all engines, spares each of them from trusting a plan's author.
         if (unchecked := vars(cls).get("compile")) is not None:
 

@@ -54,6 +54,7 @@ class OpDesc:
     key: Hashable
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.name = getattr(cls, "name", cls.__name__)
         if "implementations" in vars(cls):
             cls.implementations = tuple(cls.implementations)
@@ -141,9 +142,7 @@ class OpDesc:
             return pd
         pd = self._dispatch(engine, self.implementations)
         # A kernel of an implementation's own may have taken in scale values, which the key lacks.
-        if not (
-            self.arithmetic and pd._has_own_kernel and Action.QUANTIZE in self.arithmetic.actions
-        ):
+        if not (self.arithmetic and pd._has_own_kernel and any(self.src_quant + self.dst_quant)):
             steps = len(pd.plan.steps) if pd.plan else 0
             cache._put(key, pd, len(self.srcs) + len(self.dsts) + steps)
         return pd
@@ -170,7 +169,9 @@ class OpDesc:
         raise Unimplemented(f"no implementation takes this {self.name} on {engine.name}:{reasons}")
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
-        raise AttributeError(f"a {type(self).__name__} is immutable")
+        # An attribute that went past `describe` would be missing from the cache's key.
+        hint = "" if "key" in vars(self) else f": pass {name} to describe()"
+        raise AttributeError(f"a {type(self).__name__} is immutable{hint}")
 
     def __getstate__(self) -> dict[str, Any]:
         try:

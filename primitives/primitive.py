@@ -58,7 +58,8 @@ class Primitive:
         """
         if dst is None:
             dst = self._allocate()
-        if stream is not None or log.on or not self._try_run(srcs, dst, scratchpad, self._operands):
+        try_run = self._try_run  # Python reads a slot faster than it calls one.
+        if stream is not None or log.on or not try_run(srcs, dst, scratchpad, self._operands):
             self._look_closer(srcs, dst, scratchpad, stream)
         return dst
 

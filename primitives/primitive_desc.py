@@ -35,6 +35,7 @@ class PrimitiveDesc(abc.ABC):
     refusals: tuple[tuple[str, str], ...] = ()
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         cls.name = getattr(cls, "name", cls.__name__)
 
     def __init__(self, op: OpDesc, engine: Engine) -> None:

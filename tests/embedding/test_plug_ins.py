@@ -147,6 +147,15 @@ def test_the_cache_tells_an_operations_parameters_apart(engine):
         FillDesc(desc, [1])
 
 
+def test_an_attribute_cannot_slip_past_the_caches_key():
+    class Careless(FillDesc):
+        def __init__(self, dst, value):
+            self.value = value
+
+    with pytest.raises(AttributeError, match=r"pass value to describe\(\)"):
+        Careless(MemoryDesc((3,), "f32"), 1)
+
+
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Makes a distribution with one entry point visible, and its module if it has one."""
