@@ -58,8 +58,11 @@ def random_memory(desc, seed=0):
     return pack(random_values(desc.dims, desc.dtype, seed), desc)
 
 
-def convert(values, dtype, src_quant=None, dst_quant=None):
-    """`values` in another type and quantization, by the library's promised arithmetic."""
+def convert(values, dtype, src_quant=None, dst_quant=None, *, adds_zero=False):
+    """`values` in another type and quantization, by the library's promised arithmetic.
+
+    With `adds_zero`, the destination's zero point is a term even where it is 0: -0.0 becomes 0.0.
+    """
     dtype = DataType(dtype).numpy
     src_scale, src_zero = _parameters(src_quant, values.ndim)
     dst_scale, dst_zero = _parameters(dst_quant, values.ndim)
@@ -76,7 +79,7 @@ def convert(values, dtype, src_quant=None, dst_quant=None):
             x = x - src_zero.astype(work)
         if scaled:
             x = x * (src_scale.astype(work) / dst_scale.astype(work))
-        if dst_zero.any():
+        if dst_zero.any() or adds_zero:
             x = x + dst_zero.astype(work)
         if dtype.kind not in "iu":
             return x.astype(dtype)

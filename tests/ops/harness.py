@@ -35,8 +35,10 @@ def expected(op, values):
             quant = model.quantization_within(op.src_quant[0], start, part.dims)
             results.append(model.convert(x, part.dtype, quant, op.dst_quant[i]))
         else:
-            quant = model.quantization_within(op.dst_quant[0], start, part.dims)
-            results.append(model.convert(values[i], op.dsts[0].dtype, op.src_quant[i], quant))
+            (whole,), to = op.dst_quant, op.dst.dtype
+            quants = op.src_quant[i], model.quantization_within(whole, start, part.dims)
+            adds_zero = whole is not None and np.any(whole.zero_point)
+            results.append(model.convert(values[i], to, *quants, adds_zero=adds_zero))
         start[axis] += part.dims[axis]
     return results if splits else [np.concatenate(results, axis)]
 

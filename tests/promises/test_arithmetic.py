@@ -147,6 +147,13 @@ def test_an_absent_zero_point_is_not_added(engine):
     assert np.signbit(moved(x, "f32", engine, src_quant=Quantization(2))).all()
 
 
+def test_zero_points_along_an_axis_are_added_even_where_they_are_zero(engine):
+    x, dst_quant = np.full(1, -0.0, np.float32), Quantization(2, [0, 1], axis=0)
+    op = ConcatDesc([MemoryDesc.from_array(x)] * 2, 0, dst_quant=dst_quant)
+    result = np.asarray(op.init(engine).build().execute([x, x]))
+    model.assert_same(result, np.float32([0, 1]))
+
+
 @pytest.mark.parametrize("dtype", ["bool", "c64", "c128"])
 def test_bool_and_complex_only_move(dtype):
     desc = MemoryDesc((5, 7), dtype)
