@@ -53,8 +53,9 @@ class ConcatDesc(OpDesc):
         srcs = read_descs("source", srcs)
         first = srcs[0]
         axis = read_axis(axis, len(first.dims))
-        head, tail, length, mixed = first.dims[:axis], first.dims[axis + 1 :], 0, 0
-        for i, src in enumerate(srcs):
+        head, length, tail = first.dims[:axis], first.dims[axis], first.dims[axis + 1 :]
+        mixed = 0  # The first source of another type.
+        for i, src in enumerate(srcs[1:], 1):
             dims = src.dims
             if len(dims) <= axis or dims[:axis] != head or dims[axis + 1 :] != tail:
                 require_dims(f"source {i}", dims, "source 0", first.dims, axis)
