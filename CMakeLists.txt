@@ -35,7 +35,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # SSE4.2 is the least that NumPy itself asks for. GCC's own AVX-512 headers trip its warning.
   add_kernels(portable -msse4.2)
   add_kernels(avx2 -mavx2 -mf16c)
-  add_kernels(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mf16c
+  add_kernels(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mbmi2 -mf16c
     -mprefer-vector-width=512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 else()
   add_kernels(portable)

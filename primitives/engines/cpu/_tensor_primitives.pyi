@@ -11,6 +11,7 @@ ISAS: tuple[str, ...]
 STAGING: int
 CONSTANTS: int
 STAGING_BYTES: int
+FEW_STREAMS: int
 MAX_THREADS: int
 
 class Executable:
@@ -43,6 +44,7 @@ class Builder:
         self, counts: Sequence[int], tile: int, cost: int, streaming: bool, slots: Sequence[int], /
     ) -> None: ...
     def runs(self, runs: Sequence[Run], /) -> None: ...
+    def bands(self, runs: Sequence[Run], band: int, /) -> None: ...
     def copy(self, run: Run, loops: Sequence[Loop], rows_at: int, streaming: bool, /) -> None: ...
     def convert(
         self,

@@ -42,6 +42,10 @@ class CpuKernel(Kernel):
     def run(self, call: Call) -> None:
         self._executable.run(call.srcs, call.dsts, call.scratchpad, call.operands, 0, 0)
 
+    def bind(self, call: Call) -> Callable[[], None]:
+        run = self._executable.run
+        return functools.partial(run, call.srcs, call.dsts, call.scratchpad, call.operands, 0, 0)
+
     def parts(self, call: Call, n: int) -> Sequence[Callable[[], None]]:
         run = functools.partial(self._executable.run, call.srcs, call.dsts, None, call.operands)
         return [functools.partial(run, part, n) for part in range(n)]

@@ -7,9 +7,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from memory import DataType
-from primitives.plan import Loop, Run
+from primitives.engines.cpu._tensor_primitives import CONSTANTS
+from primitives.engines.cpu.processor import LINE
+from primitives.plan import Action, Loop, Nest, Plan, Run
 
 ONCE = Loop(1, 0, 0)
+
+_PATTERN = 4 * LINE
 
 
 class Conversion(NamedTuple):
@@ -49,6 +53,12 @@ class Piece(NamedTuple):
     def cell_size(self) -> int:
         return math.prod([loop.size for loop in self.cell])
 
+    @property
+    def row_bytes(self) -> int:
+        """What one row holds, on the wider side."""
+        size, src, dst, _, _ = self.run
+        return size * max(src, dst) * (self.cell_size if self.cell else 1)
+
     def as_run(self, nbytes: int) -> Run:
         _, src_strides, dst_strides, _, _ = zip(*self.shared, strict=True)
         return Run(*self[:4], nbytes, src_strides, dst_strides)
@@ -61,14 +71,61 @@ class Piece(NamedTuple):
             scales = src + steps * loop.src_scale, dst + steps * loop.dst_scale
             conversion = conversion._replace(scales=scales)
         offsets = self.src_offset + steps * loop.src, self.dst_offset + steps * loop.dst
-        return Piece(self.src, self.dst, *offsets, *self[4:7], conversion, self.least_rows)
+        return Piece(
+            self.src,
+            self.dst,
+            *offsets,
+            self.shared,
+            self.cell,
+            self.run,
+            conversion,
+            self.least_rows,
+        )
 
-    def unrolled(self) -> list[Piece]:
-        """One piece for each run of the cell."""
-        pieces = [self._replace(cell=())]
-        for loop in self.cell:
-            pieces = [piece.shifted(loop, i) for piece in pieces for i in range(loop.size)]
-        return pieces
+    def unrolled(self) -> list[Run]:
+        """Each run of the cell by itself."""
+        src, dst, src_offset, dst_offset, *rest = self.as_run(self.run.size)
+        places = [(src_offset, dst_offset)]
+        for size, src_step, dst_step, _, _ in self.cell:
+            places = [(s + i * src_step, d + i * dst_step) for s, d in places for i in range(size)]
+        return [Run._make((src, dst, *place, *rest)) for place in places]
+
+
+class Patterns:
+    """A plan's fill values, each repeated over a few lines. A fill is a copy from there."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.offsets: dict[bytes, int] = {}
+        for step in plan.steps:
+            if isinstance(step, Nest) and step.src is None:
+                self.offsets.setdefault(step.value, len(self.offsets) * _PATTERN)
+        self.data = b"".join([(value * _PATTERN)[:_PATTERN] for value in self.offsets])
+
+
+def pieces_of(nest: Nest, plan: Plan, patterns: Patterns) -> Iterator[Piece]:
+    """A nest as a piece whose loops are all shared, or a long fill as two."""
+    action, src, dst, src_offset, dst_offset, loops, src_scale, dst_scale, value = nest
+    target = plan.dsts[dst].dtype
+    source = target if src is None else plan.srcs[src].dtype
+    run = Loop(1, source.itemsize, target.itemsize)
+    if loops and loops[-1].dst == run.dst and (src is None or loops[-1].src == run.src):
+        loops, run = loops[:-1], loops[-1]
+    nbytes = run.size * run.dst
+    if src is None:
+        start = patterns.offsets[value]
+        repeats, rest = divmod(nbytes, _PATTERN)
+        if repeats:
+            shared = (*loops, Loop(repeats, 0, _PATTERN)) if repeats > 1 else loops
+            yield Piece(CONSTANTS, dst, start, dst_offset, shared, (), Loop(_PATTERN, 1, 1))
+        if rest:
+            dst_offset += repeats * _PATTERN
+            yield Piece(CONSTANTS, dst, start, dst_offset, loops, (), Loop(rest, 1, 1))
+    elif action is Action.COPY:
+        yield Piece(src, dst, src_offset, dst_offset, loops, (), Loop(nbytes, 1, 1))
+    else:
+        scales = (src_scale, dst_scale) if action is Action.QUANTIZE else None
+        conversion = Conversion(source, target, scales)
+        yield Piece(src, dst, src_offset, dst_offset, loops, (), run, conversion)
 
 
 def split(loop: Loop, inner: int) -> tuple[Loop, Loop]:
@@ -85,71 +142,6 @@ def resized(loop: Loop, size: int) -> Loop:
 def power_of_two(n: int) -> int:
     """The largest one that is at most `n`, and 1 at least."""
     return 1 << max(n.bit_length() - 1, 0)
-
-
-class Stretches(NamedTuple):
-    """The bytes that a tile should read and write in one stretch, and hold in all."""
-
-    src: int
-    dst: int
-    tile: int
-
-
-def tiled(piece: Piece, stretches: Stretches) -> Iterator[Piece]:
-    """Gives roles to the loops of a piece, which come in `shared`, in the destination's order."""
-    loops, run = piece.shared, piece.run
-    if piece.conversion and (not loops or run.size * max(run.src, run.dst) > stretches.tile):
-        yield piece._replace(shared=(*loops, run), run=resized(run, 1))
-        return
-    if len(loops) < 2 or min(piece.src_width, piece.dst_width) >= stretches.src:
-        yield piece if loops else piece._replace(shared=(ONCE,))
-        return
-
-    # A tile takes the innermost loops of either side, until its lines are whole on both.
-    by_dst = range(len(loops))[::-1]
-    by_src = sorted([k for k in by_dst if loops[k].src], key=lambda k: abs(loops[k].src))
-    needs: dict[int, int] = {}
-    for order, width, stretch in [
-        (by_dst, piece.dst_width, stretches.dst),
-        (by_src, piece.src_width, stretches.src),
-    ]:
-        for k in order:
-            needs[k] = max(needs.get(k, 0), power_of_two(2 * -(-stretch // width) - 1))
-            width *= loops[k].size
-            if width >= stretch:
-                break
-
-    # Up to two of them are too long to take whole. Rows are one, and the other is cut up here.
-    long = [k for k in (*by_src, *by_dst) if k in needs and loops[k].size >= 2 * needs[k]]
-    rows = long[0] if long else max(needs, key=lambda k: loops[k].size)
-    cut = next((k for k in long if k != rows), None)
-
-    def assign(piece: Piece, outer: Loop | None, inner: Loop | None) -> Piece:
-        shared = [
-            outer if k == cut else loop
-            for k, loop in enumerate(loops)
-            if k == cut or k not in needs
-        ]
-        cell = [
-            inner if k == cut else loop for k, loop in enumerate(loops) if k != rows and k in needs
-        ]
-        return piece._replace(
-            shared=(*_steps(shared), loops[rows]), cell=_steps(cell), least_rows=needs[rows]
-        )
-
-    if cut is None:
-        yield assign(piece, None, None)
-        return
-    outer, inner = split(loops[cut], needs[cut])
-    if rest := loops[cut].size % inner.size:
-        # The last cell takes the remainder as well, so that none is too short for a vector.
-        outer = resized(outer, outer.size - 1)
-        yield assign(piece.shifted(outer, outer.size), None, resized(inner, inner.size + rest))
-    yield assign(piece, outer, inner)
-
-
-def _steps(loops: Iterable[Loop | None]) -> tuple[Loop, ...]:
-    return tuple([loop for loop in loops if loop and loop.size > 1])
 
 
 def grouped(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:

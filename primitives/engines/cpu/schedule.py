@@ -1,7 +1,7 @@
 """From a plan to a native executable.
 
 Steps become pieces, pieces that walk the same loops become a sweep, and each sweep gets its
-kernels: long runs are copied end to end, and all else goes by tiles.
+kernels: long runs are copied row by row, and all else goes by tiles.
 """
 
 from __future__ import annotations
@@ -13,29 +13,22 @@ from typing import NamedTuple
 
 from memory.checks import Ints
 from primitives.engines.cpu import _tensor_primitives as native
-from primitives.engines.cpu.pieces import (
-    Conversion,
-    Piece,
-    Stretches,
-    grouped,
-    power_of_two,
-    split,
-    tiled,
-)
+from primitives.engines.cpu.pieces import Patterns, Piece, grouped, pieces_of, power_of_two
 from primitives.engines.cpu.processor import LINE, Processor
 from primitives.engines.cpu.stages import Stages
-from primitives.engines.cpu.staging import Staging, strips
-from primitives.plan import Action, Loop, Nest, Plan, Run, RunTable, normalise
+from primitives.engines.cpu.staging import Staging, needs_staging
+from primitives.engines.cpu.tiling import MAX_UNROLLED, tiled
+from primitives.plan import Nest, Plan, Run, RunTable, normalise
 
 _TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(_TABLES)
 #: Up to this many runs in all, no choice of kernel saves what it costs to make.
 _FEW_RUNS = 256
-#: A fill copies from this many bytes of its value.
-_PATTERN = 4 * LINE
-#: A run of this many bytes streams well by itself.
-_LONG_RUN = 32 * LINE
-#: Each row may pass through the staging buffer twice, and lines of padding come on top.
+#: A run of this many bytes is copied at full speed by itself.
+_LONG_RUN = 16 * LINE
+#: The bytes of one piece in a tile that pay for a kernel's call.
+_WORTH_A_CALL = 8 * LINE
+#: What a tile may take of the staging buffer: it can pass through twice, with padding on top.
 _STAGEABLE = native.STAGING_BYTES // 4
 
 
@@ -55,36 +48,33 @@ class Sweep(NamedTuple):
 
 def schedule(plan: Plan, processor: Processor) -> tuple[native.Executable, list[Sweep]]:
     """The executable, and the sweeps that it consists of."""
-    scheduler = _Scheduler(plan, processor)
-    pieces: list[Piece] = []
+    patterns = Patterns(plan)
+    scheduler = _Scheduler(plan, processor, patterns.data)
+    nests: list[Nest] = []
     for step in plan.steps:
         if isinstance(step, Nest):
-            pieces += scheduler.pieces(step)
+            nests.append(step)
         elif not scheduler.add_table(step):
-            for nest in Plan(plan.srcs, plan.dsts, (step,)).nests():
-                pieces += scheduler.pieces(normalise(nest))
-    for group in grouped(pieces) if pieces else ():
-        scheduler.add_group(group)
+            nests += map(normalise, Plan(plan.srcs, plan.dsts, (step,)).nests())
+    if nests:
+        whole = (piece for nest in nests for piece in pieces_of(nest, plan, patterns))
+        streaming = scheduler.streaming
+        for group in grouped(x for piece in whole for x in tiled(piece, processor, streaming)):
+            scheduler.add_group(group)
     return scheduler.builder.finish(), scheduler.sweeps
 
 
 class _Scheduler:
-    def __init__(self, plan: Plan, processor: Processor) -> None:
+    def __init__(self, plan: Plan, processor: Processor, constants: bytes) -> None:
         self.plan, self.processor = plan, processor
         self.sweeps: list[Sweep] = []
-        # Once the job outgrows the cache, nobody will find its result there anyway.
+        # Once a job all but fills the cache, nobody will find its result there anyway.
         traffic = sum([desc.size * desc.dtype.itemsize for desc in plan.srcs + plan.dsts])
-        self.streaming = traffic > processor.last_level and 8 * plan.nbytes > processor.last_level
-        self.values = list(
-            {step.value: 0 for step in plan.steps if isinstance(step, Nest) and step.value}
-        )
+        eighth = processor.last_level // 8
+        self.streaming = traffic > 7 * eighth and plan.nbytes > eighth
+        isa, scratchpad = native.ISAS.index(processor.isa), plan.scratchpad
         self.builder = native.Builder(
-            native.ISAS.index(processor.isa),
-            plan.srcs,
-            plan.dsts,
-            plan.scratchpad.nbytes,
-            plan.scratchpad.alignment,
-            b"".join([(value * _PATTERN)[:_PATTERN] for value in self.values]),
+            isa, plan.srcs, plan.dsts, scratchpad.nbytes, scratchpad.alignment, constants
         )
 
     def add_table(self, table: RunTable) -> bool:
@@ -92,109 +82,90 @@ class _Scheduler:
         counts, runs, booked = table
         scratchpad = self.plan.scratchpad
         slots = [scratchpad[name].offset if name in booked else -1 for name in _TABLES]
-        widths = [run.nbytes for run in runs]
-        if self._suits_runs(counts, widths):
-            self._add_runs(counts, runs, slots)
-            return True
-        if len(counts) > 1 or self.streaming:
-            return False
-        tile = self._tile(counts[0], sum(widths), 1)
-        self.builder.begin(counts, tile, counts[0] * sum(widths), False, slots)
-        stages = Stages(self.builder, self.processor, tile)
-        stages.move_runs(runs)
-        self.sweeps.append(Sweep(counts, tile, stages.kernels))
-        return True
-
-    def pieces(self, nest: Nest) -> Iterator[Piece]:
-        """The pieces of one nest."""
-        action, src, dst, src_offset, dst_offset, loops, src_scale, dst_scale, value = nest
-        target = self.plan.dsts[dst].dtype
-        source = target if src is None else self.plan.srcs[src].dtype
-        run = Loop(1, source.itemsize, target.itemsize)
-        if loops and loops[-1].dst == run.dst and (src is None or loops[-1].src == run.src):
-            loops, run = loops[:-1], loops[-1]
-        conversion = None
-        if action is Action.CAST or action is Action.QUANTIZE:
-            scales = (src_scale, dst_scale) if action is Action.QUANTIZE else None
-            conversion = Conversion(source, target, scales)
+        width = sum([run.nbytes for run in runs])
+        if self._goes_by_rows(counts, runs, width):
+            self._add_rows(counts, runs, width, slots)
+        elif len(counts) == 1 and not self.streaming:
+            tile = min(self._tile(width, len(runs), self._block()), counts[0])
+            self._begin_tiles(counts, tile, width, slots).move_runs(runs)
         else:
-            run = Loop(run.size * run.dst, 1, 1)
-        if src is None:
-            src, src_offset = native.CONSTANTS, self.values.index(value) * _PATTERN
-        piece = Piece(src, dst, src_offset, dst_offset, loops, (), run, conversion)
-        stretches = Stretches(
-            4 * LINE, (16 if self.streaming else 4) * LINE, self.processor.l1 // 2
-        )
-        if action is Action.FILL and run.size > _PATTERN:
-            outer, inner = split(run, _PATTERN)
-            yield from tiled(
-                piece._replace(shared=(*loops, outer._replace(src=0)), run=inner), stretches
-            )
-            done = outer.size * _PATTERN
-            piece = piece._replace(dst_offset=dst_offset + done, run=Loop(run.size - done, 1, 1))
-        if piece.run.size:
-            yield from tiled(piece, stretches)
+            return False
+        return True
 
     def add_group(self, group: list[Piece]) -> None:
         """Schedules pieces that walk the same loops."""
         counts = tuple([loop.size for loop in group[0].shared])
-        plain = not any([piece.cell or piece.conversion for piece in group])
-        if plain and self._suits_runs(counts, [piece.run.size for piece in group]):
-            self._add_runs(counts, [piece.as_run(piece.run.size) for piece in group], _NO_SLOTS)
-            return
-        # A row so wide that few would fit the staging buffer is swept in several parts.
-        part: list[Piece] = []
-        row_bytes = 0
-        for piece in group:
-            width = max(piece.src_width, piece.dst_width) * piece.cell_size
-            if not (piece.cell or piece.conversion) and width >= _STAGEABLE // LINE:
-                self._add_runs(counts, [piece.as_run(width)], _NO_SLOTS)
-                continue
-            if part and row_bytes + width > _STAGEABLE // 16:
-                self._add_tiles(counts, part, row_bytes)
-                part, row_bytes = [], 0
-            part.append(piece)
-            row_bytes += max(width, 1)
-        if part:
-            self._add_tiles(counts, part, row_bytes)
+        for part in _parts(group):
+            if not any(piece.cell or piece.conversion for piece in part):
+                runs = [piece.as_run(piece.run.size) for piece in part]
+                width = sum([run.nbytes for run in runs])
+                if self._goes_by_rows(counts, runs, width):
+                    self._add_rows(counts, runs, width, _NO_SLOTS)
+                    continue
+            self._add_tiles(counts, part)
 
-    def _suits_runs(self, counts: Ints, widths: Sequence[int]) -> bool:
+    def _goes_by_rows(self, counts: Ints, runs: Sequence[Run], width: int) -> bool:
         rows = math.prod(counts)
-        if rows * len(widths) <= _FEW_RUNS or rows < 4:
+        if rows * len(runs) <= _FEW_RUNS or rows < 4 or width >= len(runs) * _LONG_RUN:
             return True
-        return sum(widths) >= len(widths) * (_LONG_RUN if self.streaming else 2 * LINE)
+        # AVX-512 splices runs that adjoin into whole lines.
+        return (
+            self.processor.vector == LINE
+            and len(runs) <= native.FEW_STREAMS
+            and width >= len(runs) * LINE
+            and all(run.dst == runs[0].dst and run.dst_strides[-1] == width for run in runs)
+        )
 
-    def _add_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int]) -> None:
-        cost = math.prod(counts) * sum([run.nbytes for run in runs])
-        self.builder.begin(counts, 0, cost, self.streaming, slots)
+    def _add_rows(
+        self, counts: Ints, runs: Sequence[Run], width: int, slots: Sequence[int]
+    ) -> None:
+        self.builder.begin(counts, 0, math.prod(counts) * width, self.streaming, slots)
         self.builder.runs(runs)
         self.sweeps.append(Sweep(counts, 0, ["streaming runs" if self.streaming else "runs"]))
 
-    def _tile(self, rows: int, row_bytes: int, least: int) -> int:
-        """The rows of a tile: what half of L1 holds, but enough to be worth a kernel's call."""
-        wanted = max(power_of_two(self.processor.l1 // 2 // row_bytes), least)
-        if least == 1 and row_bytes <= _STAGEABLE // 16:
-            wanted = max(wanted, 16)
-        return min(wanted, power_of_two(_STAGEABLE // row_bytes), rows)
+    def _add_tiles(self, counts: Ints, pieces: Sequence[Piece]) -> None:
+        width, vector = sum([piece.row_bytes for piece in pieces]), self.processor.vector
+        detours = self.streaming and needs_staging(pieces, vector)
+        # Reading and streaming take turns, and only short turns overlap.
+        tile = self._tile(width, len(pieces), self.processor.l1 // 4 if detours else self._block())
+        tile = max(tile, *[piece.least_rows for piece in pieces])
+        staged = detours or any(piece.conversion for piece in pieces)
+        room = _STAGEABLE if staged else native.STAGING_BYTES
+        tile = min(tile, power_of_two(room // width), counts[-1])
 
-    def _add_tiles(self, counts: Ints, pieces: Sequence[Piece], row_bytes: int) -> None:
-        rows = math.prod(counts)
-        tile = self._tile(counts[-1], row_bytes, max([piece.least_rows for piece in pieces]))
-        staging, outs = Staging(tile), []
-        if self.streaming:
-            streamed = [staging.stream(strip) for strip in strips(pieces)]
-            pieces = [piece for strip, _ in streamed for piece in strip]
-            outs = [out for _, out in streamed if out]
-        detours = [staging.convert(p) if p.conversion else (None, p, None) for p in pieces]
-        before, moves, after = ([p for p in phase if p] for phase in zip(*detours, strict=True))
+        staging = Staging(tile, vector)
+        pieces, streams = staging.stream(pieces) if detours else (pieces, [])
+        before, moves, after = staging.convert(pieces)
+        stages = self._begin_tiles(counts, tile, width, _NO_SLOTS)
+        # Taking a cell apart costs time now, which only a large job wins back.
+        large = math.prod(counts) * width >= self.processor.l1 and counts[-1] >= 8
+        stages.convert(before)
+        stages.move(moves, unroll=MAX_UNROLLED if large else 0)
+        stages.convert(after)
+        stages.stream(streams)
 
-        self.builder.begin(counts, tile, rows * row_bytes, False, _NO_SLOTS)
+    def _block(self) -> int:
+        """The bytes of a tile: a part of L2, but few enough to leave tiles for every thread."""
+        return min(self.processor.l2 // 4, max(self.plan.nbytes // 16, self.processor.l1))
+
+    def _tile(self, width: int, pieces: int, nbytes: int) -> int:
+        return power_of_two(min(max(nbytes, pieces * _WORTH_A_CALL), native.STAGING_BYTES) // width)
+
+    def _begin_tiles(self, counts: Ints, tile: int, width: int, slots: Sequence[int]) -> Stages:
+        self.builder.begin(counts, tile, math.prod(counts) * width, self.streaming, slots)
         stages = Stages(self.builder, self.processor, tile)
-        for piece in before:
-            stages.convert(piece)
-        stages.move(moves, unroll=min(rows // 4, 1024))
-        for piece in after:
-            stages.convert(piece)
-        for piece in outs:
-            stages.copy(piece, streaming=True)
         self.sweeps.append(Sweep(counts, tile, stages.kernels))
+        return stages
+
+
+def _parts(group: Sequence[Piece]) -> Iterator[list[Piece]]:
+    """A group, parted where its row gets so wide that few would fit a tile."""
+    part: list[Piece] = []
+    width = 0
+    for piece in group:
+        if part and width + piece.row_bytes > _STAGEABLE // 16:
+            yield part
+            part, width = [], 0
+        part.append(piece)
+        width += piece.row_bytes
+    yield part

@@ -6,75 +6,94 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from memory import DataType
-from primitives.engines.cpu._tensor_primitives import Builder
-from primitives.engines.cpu.pieces import Piece, resized
-from primitives.engines.cpu.processor import Processor
+from primitives.engines.cpu._tensor_primitives import STAGING, Builder
+from primitives.engines.cpu.pieces import Piece, power_of_two, resized
+from primitives.engines.cpu.processor import LINE, Processor
+from primitives.engines.cpu.tiling import TRANSPOSABLE, sides_of, suits_transpose
 from primitives.plan import Loop, Run
 
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
-_TRANSPOSABLE = (1, 2, 4, 8, 16)
-#: A weave takes a load for each column, so beyond this many a transpose is cheaper.
-_FEW_COLUMNS = 4
 _MAX_COLUMNS = 256
-_MAX_WOVEN_BYTES = 1024
+_MAX_WOVEN_BYTES = 16 * LINE
 
 
 class Stages:
     """Adds the stages of one sweep to a native builder, and keeps the kernels' names."""
 
     def __init__(self, builder: Builder, processor: Processor, tile: int) -> None:
-        self._builder, self._vector, self._tile = builder, processor.vector, tile
+        self._builder, self._tile = builder, tile
+        self._vector, self._l1 = processor.vector, processor.l1
         self.kernels: list[str] = []
 
-    def convert(self, piece: Piece) -> None:
-        if piece.conversion is None:
-            return
-        source, target, scales = piece.conversion
-        loops, rows_at = _in_order(piece)
-        _, _, _, src_steps, dst_steps = zip(*piece.shared, strict=True)
-        self._builder.convert(
-            piece.as_run(target.itemsize),
-            [*loops, piece.run],
-            rows_at,
-            _TYPE_CODES[source],
-            _TYPE_CODES[target],
-            scales and (*scales, src_steps, dst_steps),
-        )
-        self.kernels.append("convert")
+    def convert(self, pieces: Sequence[Piece]) -> None:
+        """Converts each piece as it lies."""
+        for piece in pieces:
+            if piece.conversion:
+                source, target, scales = piece.conversion
+                loops, rows_at = _in_order(piece)
+                _, _, _, src_steps, dst_steps = zip(*piece.shared, strict=True)
+                self._builder.convert(
+                    piece.as_run(target.itemsize),
+                    [*loops, piece.run],
+                    rows_at,
+                    _TYPE_CODES[source],
+                    _TYPE_CODES[target],
+                    scales and (*scales, src_steps, dst_steps),
+                )
+                self.kernels.append("convert")
 
-    def copy(self, piece: Piece, *, streaming: bool = False) -> None:
-        self._builder.copy(piece.as_run(piece.run.size), *_in_order(piece), streaming)
-        self.kernels.append("stream" if streaming else "copy")
+    def stream(self, pieces: Sequence[Piece]) -> None:
+        """Copies each piece past the cache."""
+        for piece in pieces:
+            self._builder.copy(piece.as_run(piece.run.size), *_in_order(piece), True)
+            self.kernels.append("stream")
 
     def move(self, pieces: Sequence[Piece], *, unroll: int) -> None:
         """Moves bits. Cells of up to `unroll` short runs may be taken apart to be woven."""
         runs: list[Run] = []
         for piece in pieces:
-            width = piece.run.size
             if not piece.cell:
-                runs.append(piece.as_run(width))
-            elif self._transpose(piece):
-                pass
-            elif width < self._vector and piece.cell_size <= unroll:
-                runs += [part.as_run(width) for part in piece.unrolled()]
+                runs.append(piece.as_run(piece.run.size))
+            elif self._try_transpose(piece):
+                continue
+            elif piece.run.size < self._vector and piece.cell_size <= unroll:
+                runs += piece.unrolled()
             else:
-                self.copy(piece)
+                self._copy(piece)
         self.move_runs(runs)
 
     def move_runs(self, runs: Sequence[Run]) -> None:
         """Moves one run of each of `runs` in every row."""
-        if len(runs) > _FEW_COLUMNS:
+        if suits_transpose(len(runs), max(TRANSPOSABLE), self._vector, gathers=False):
             runs = self._columns(self._columns(runs, gathers=True), gathers=False)
-        for row in side_by_side(runs, gathers=True):
-            for short in self._weavable(row):
-                if self._builder.weave(short, self._budget(short)):
-                    self.kernels.append("weave")
-                    continue
-                for run in short:
-                    self._builder.copy(run, [Loop(1, 0, 0)], 0, False)
-                    self.kernels.append("copy")
+        rest = []
+        for row in _side_by_side(runs, gathers=True):
+            for stretch in self._stretches(row):
+                if not self._try_weave(stretch):
+                    rest += stretch
+        if rest:
+            self._bands(rest)
 
-    def _weavable(self, row: list[Run]) -> Iterator[list[Run]]:
+    def _copy(self, piece: Piece) -> None:
+        loops, rows_at = _in_order(piece)
+        if loops[-1].size < min(loops[-2].size, 8):  # The kernel's own loop should be a long one.
+            rows = loops[rows_at]
+            loops[-2:] = loops[-1], loops[-2]
+            rows_at = loops.index(rows)
+        self._builder.copy(piece.as_run(piece.run.size), loops, rows_at, False)
+        self.kernels.append("copy")
+
+    def _bands(self, runs: list[Run]) -> None:
+        """Has the runs take turns, each for as many rows as keep their shared lines in L1."""
+        width = sum([run.nbytes for run in runs])
+        band = power_of_two(max(self._l1 // 2, 8 * LINE * len(runs)) // width)
+        # A long run goes first: the prefetcher follows it, and the short ones find their lines.
+        runs.sort(key=lambda run: (*_staged(run), run.nbytes < 2 * LINE))
+        for _, alike in itertools.groupby(runs, _staged):
+            self._builder.bands(list(alike), band if len(runs) > 1 else self._tile)
+            self.kernels.append("runs")
+
+    def _stretches(self, row: list[Run]) -> Iterator[list[Run]]:
         """Stretches of short runs, and each long run by itself."""
         stretch: list[Run] = []
         nbytes = 0
@@ -87,24 +106,30 @@ class Stages:
             nbytes += weight
         yield stretch
 
-    def _budget(self, runs: Sequence[Run]) -> float:
-        """What copying each run would cost a row, in a weave's loads and stores."""
+    def _try_weave(self, runs: list[Run]) -> bool:
+        """Weaves the runs if that is cheaper than a move for each, or two for an odd length."""
         if runs[0].nbytes >= self._vector:
-            return 0
-        return sum([2 if run.nbytes & (run.nbytes - 1) else 1 for run in runs])
+            return False
+        moves = sum([2 if run.nbytes & (run.nbytes - 1) else 1 for run in runs])
+        woven = self._builder.weave(runs, 1.5 * moves)
+        if woven:
+            self.kernels.append("weave")
+        return woven
 
     def _columns(self, runs: Sequence[Run], *, gathers: bool) -> list[Run]:
         """Transposes what is many columns of one element each, and returns the other runs."""
 
         def column_width(run: Run) -> int:
             dense = (run.src_strides if gathers else run.dst_strides)[-1] == run.nbytes
-            return run.nbytes if dense and run.nbytes in _TRANSPOSABLE else 0
+            return run.nbytes if dense and run.nbytes in TRANSPOSABLE else 0
 
         rest = []
-        for row in side_by_side(runs, gathers=gathers):
+        for row in _side_by_side(runs, gathers=gathers):
             for width, alike in itertools.groupby(row, column_width):
                 columns = list(alike)
-                if not _fills_vectors(len(columns), width):
+                if not (
+                    width and suits_transpose(len(columns), width, self._vector, gathers=gathers)
+                ):
                     rest += columns
                     continue
                 starts = range(0, max(len(columns) - _MAX_COLUMNS + 1, 1), _MAX_COLUMNS)
@@ -113,36 +138,20 @@ class Stages:
                     self.kernels.append("transpose")
         return rest
 
-    def _transpose(self, piece: Piece) -> bool:
-        """Transposes a piece if each side has contiguous loops of its own, and long enough."""
-        width = piece.run.size
-        if width not in _TRANSPOSABLE:
-            return False
+    def _try_transpose(self, piece: Piece) -> bool:
         rows = resized(piece.shared[-1], self._tile)
-        free = [rows, *piece.cell]
-        chains: dict[str, list[Loop]] = {"src": [], "dst": []}
-        counts, growing = {"src": 1, "dst": 1}, ["dst", "src"]
-        while growing:
-            # A loop that would continue both sides goes to the shorter one.
-            side = min(growing, key=counts.__getitem__)
-            loop = next((x for x in free if getattr(x, side) == counts[side] * width), None)
-            if loop:
-                free.remove(loop)
-                chains[side].insert(0, loop)
-                counts[side] *= loop.size
-            if loop is None or loop is rows:
-                growing.remove(side)
-        if not _fills_vectors(min(counts.values()), width):
-            return False
-        loops = [*sorted(free, key=lambda loop: -loop.dst), *chains["src"], *chains["dst"]]
-        run, along, across = piece.as_run(width), len(chains["src"]), len(chains["dst"])
-        self._builder.transpose(run, loops, loops.index(rows), along, across)
-        self.kernels.append("transpose")
-        return True
+        sides = sides_of(piece, [rows, *piece.cell], self._vector, rows)
+        if sides:
+            along, across, rest = sides
+            loops = [*sorted(rest, key=lambda loop: -loop.dst), *along, *across]
+            run = piece.as_run(piece.run.size)
+            self._builder.transpose(run, loops, loops.index(rows), len(along), len(across))
+            self.kernels.append("transpose")
+        return sides is not None
 
 
-def _fills_vectors(count: int, width: int) -> bool:
-    return count > _FEW_COLUMNS and count * width >= 16
+def _staged(run: Run) -> tuple[bool, bool]:
+    return run.src == STAGING, run.dst == STAGING
 
 
 def _in_order(piece: Piece) -> tuple[list[Loop], int]:
@@ -152,7 +161,7 @@ def _in_order(piece: Piece) -> tuple[list[Loop], int]:
     return loops, loops.index(rows)
 
 
-def side_by_side(runs: Sequence[Run], *, gathers: bool) -> Iterator[list[Run]]:
+def _side_by_side(runs: Sequence[Run], *, gathers: bool) -> Iterator[list[Run]]:
     """The runs by rows that they form in a destination, or if they scatter, in a source."""
     row: list[Run] = []
     end = None

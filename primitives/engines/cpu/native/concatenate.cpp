@@ -281,13 +281,14 @@ class Join {
     // Tiles save the work on each run, but jump about: that loses once long runs hold most bytes.
     Index in_short_runs = 0;
     for (Index r = 0; r < runs; ++r) in_short_runs += nelems[r] <= kShortRun ? nelems[r] : 0;
-    const bool tiled = counts[depth - 1] >= 16 &&
-                       (4 * in_short_runs >= 3 * starts[runs] || starts[runs] <= runs * kLine / 2);
-    const Rows rows{context_.kernels,
-                    {iptrs, optrs, nelems, istrides, ostrides, starts, counts, runs, depth},
-                    2 * nbytes > context_.last_level && !faults_,
-                    tiled ? std::max<Index>(context_.l1 / 2 / starts[runs], 16) : 0};
-    const Work work = tiled ? Rows::copy_tiles : Rows::copy_runs;
+    const bool tiled =
+        counts[depth - 1] >= 16 && (starts[runs] < runs * kLine ||
+                                    (runs > kFewStreams && 4 * in_short_runs >= 3 * starts[runs]));
+    const RowCopy rows{context_.kernels,
+                       {iptrs, optrs, nelems, istrides, ostrides, starts, counts, runs, depth},
+                       2 * nbytes > context_.last_level && !faults_,
+                       tiled ? std::max<Index>(context_.l1 / 2 / starts[runs], 4) : 0};
+    const Work work = tiled ? RowCopy::copy_tiles : RowCopy::copy_runs;
     if (nbytes < kTinyJob) return work(&rows, 0, nbytes);
     without_gil([&] { share(nbytes, work, &rows); });
   }

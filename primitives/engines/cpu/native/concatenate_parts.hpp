@@ -64,34 +64,28 @@ void sort_dims(int rank, int* order, Index voters, Voter voter) {
 }
 
 // Dense sources, each one run in every row of the destination.
-struct Rows {
+struct RowCopy {
   const Kernels& kernels;
   RunTables table;
   bool streaming;
   Index tile;
 
   static void copy_runs(const void* context, Index begin, Index end) {
-    const Rows& rows = *static_cast<const Rows*>(context);
+    const RowCopy& rows = *static_cast<const RowCopy*>(context);
     rows.kernels.runs(rows.table, begin, end, rows.streaming);
     if (rows.streaming) rows.kernels.fence();
   }
 
   static void copy_tiles(const void* context, Index begin, Index end) {
-    const Rows& rows = *static_cast<const Rows*>(context);
+    const RowCopy& rows = *static_cast<const RowCopy*>(context);
     const RunTables& t = rows.table;
     const Index width = t.starts[t.runs], last = t.depth - 1, stop = end / width;
     for (Index row = begin / width, n; row < stop; row += n) {
       Index index[NPY_MAXDIMS], rest = row;
       for (int d = last; d; rest /= t.counts[d--]) index[d] = rest % t.counts[d];
       index[0] = rest;
-      n = std::min({rows.tile, stop - row, t.counts[last] - index[last]});
-      for (Index r = 0; r < t.runs; ++r) {
-        const Index *ins = t.istrides + r * t.depth, *outs = t.ostrides + r * t.depth;
-        Block block{t.iptrs[r], t.optrs[r], t.nelems[r], n, ins[last], outs[last]};
-        for (int d = 0; d <= last; ++d)
-          block.src += index[d] * ins[d], block.dst += index[d] * outs[d];
-        rows.kernels.copy(block);
-      }
+      n = std::min(stop - row, t.counts[last] - index[last]);
+      rows.kernels.tile(t, {0, t.runs, n, rows.tile, {0, index}, {0, index}});
     }
   }
 };

@@ -6,6 +6,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
+
 #include "concatenate.hpp"
 #include "executable.hpp"
 #include "isa.hpp"
@@ -108,6 +110,8 @@ void bind_builder(nb::module_& m) {
              require(!self.sweep().tile, "runs without a stage take no tiles");
              for (const Run& run : to_runs(runs)) self.sweep().add_run(run, run.nbytes);
            })
+      .def("bands", [](Builder& self, std::vector<RunFields> runs,
+                       Index band) { add_runs(self.sweep(), to_runs(runs), band); })
       .def("copy",
            [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, bool streaming) {
              add_copy(self.sweep(), to_run(run), to_cell(loops, rows_at), streaming);
@@ -148,6 +152,7 @@ NB_MODULE(_tensor_primitives, m) {
   m.attr("STAGING") = kStaging;
   m.attr("CONSTANTS") = kConstants;
   m.attr("STAGING_BYTES") = kStagingBytes;
+  m.attr("FEW_STREAMS") = kFewStreams;
   m.attr("MAX_THREADS") = kMaxThreads;
 
   bind_builder(m);

@@ -2,6 +2,7 @@
 #include "pool.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 
 #include <algorithm>
@@ -20,7 +21,7 @@ using Clock = std::chrono::steady_clock;
 
 // The bytes that pay for one more thread if it is spinning, and if it must be woken.
 constexpr Index kSpinningShare = 96 << 10, kSleepingShare = 1 << 20;
-constexpr Index kLeastChunk = 16 << 10, kLargestChunk = 1 << 20;
+constexpr Index kLeastChunk = 32 << 10, kLargestChunk = 1 << 20;
 constexpr auto kSpin = std::chrono::microseconds(60);
 
 std::atomic<int> thread_limit{1};
@@ -28,10 +29,20 @@ std::atomic<PrimitivesParallelFor> foreign_parallel_for{nullptr};
 thread_local PrimitivesParallelFor parallel_for_of_thread = nullptr;
 std::atomic<Index> woken{0};
 
-// Spins until `ready`, or until it is time to sleep instead.
+int current_core() {
+#if defined(__linux__)
+  return sched_getcpu();
+#else
+  return -1;
+#endif
+}
+
+// Spins until `ready`, or until it is time to sleep instead. That is at once if the thread that is
+// awaited needs this very core, as happens when other processes keep the rest busy.
 template <class Ready>
-bool spin_until(Ready ready) {
+bool spin_until(Ready ready, const std::atomic<int>& awaited_core) {
   for (const auto deadline = Clock::now() + kSpin; Clock::now() < deadline;) {
+    if (awaited_core >= 0 && awaited_core == current_core()) return ready();
     for (int i = 0; i < 16; ++i) {
       if (ready()) return true;
 #if defined(__x86_64__)
@@ -48,9 +59,9 @@ bool spin_until(Ready ready) {
 class Bed {
  public:
   template <class Ready>
-  void wait(Ready ready) {
+  void wait(Ready ready, const std::atomic<int>& awaited_core) {
     // After a wake-up whose job is gone already, the next job is probably near.
-    while (!spin_until(ready)) {
+    while (!spin_until(ready, awaited_core)) {
       std::unique_lock lock(mutex_);
       asleep_ = true;
       if (!ready()) bell_.wait(lock);
@@ -100,7 +111,7 @@ class Job {
   // Chunks shrink towards the end, so that the threads finish together.
   void drain(Range& range) {
     for (Index begin = range.next.load(); begin < range.end;) {
-      const Index chunk = std::clamp((range.end - begin) / 4, kLeastChunk, kLargestChunk);
+      const Index chunk = std::clamp((range.end - begin) / 2, kLeastChunk, kLargestChunk);
       const Index end = std::min(begin + chunk, range.end);
       if (range.next.compare_exchange_weak(begin, end)) {
         work_(context_, begin, end);
@@ -137,11 +148,13 @@ class Pool {
   enum State { idle, offered, working };
   struct alignas(2 * kLine) Worker {
     std::atomic<State> state{idle};
+    std::atomic<int> core{-1};
     Job* job = nullptr;
     Bed bed;
   };
 
   void run(Job& job, int threads) {
+    workers_[0].core.store(current_core(), std::memory_order_relaxed);
     for (int t = threads; --t;) workers_[t].job = &job, workers_[t].state = offered;
     wake_children(0);
     Job::join(&job, 0);
@@ -149,7 +162,7 @@ class Pool {
       std::atomic<State>& state = workers_[t].state;
       State expected = offered;
       if (!state.compare_exchange_strong(expected, idle) && expected == working)
-        workers_[0].bed.wait([&] { return state == idle; });
+        workers_[0].bed.wait([&] { return state == idle; }, workers_[t].core);
     }
   }
 
@@ -162,7 +175,8 @@ class Pool {
   void serve(int t) {
     Worker& self = workers_[t];
     for (;;) {
-      self.bed.wait([&] { return self.state == offered; });
+      self.bed.wait([&] { return self.state == offered; }, workers_[0].core);
+      self.core.store(current_core(), std::memory_order_relaxed);
       State expected = offered;
       if (!self.state.compare_exchange_strong(expected, working)) continue;
       wake_children(t);

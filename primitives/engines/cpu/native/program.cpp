@@ -54,9 +54,14 @@ class Program::Execution {
     const Byte* constants = reinterpret_cast<const Byte*>(program_.constants_.data());
     for (Index r = 0; r < runs; ++r) {
       const Sweep::Ends& ends = sweep.ends[r];
-      if (ends.src != kStaging)
-        iptrs[r] = (ends.src < 0 ? constants : buffers.srcs[ends.src]) + ends.src_offset;
-      if (ends.dst != kStaging) optrs[r] = buffers.dsts[ends.dst] + ends.dst_offset;
+      // Each thread has a staging buffer of its own, so for that one the tables hold offsets.
+      const Byte* src = ends.src >= 0            ? buffers.srcs[ends.src]
+                        : ends.src == kConstants ? constants
+                                                 : nullptr;
+      const Byte* dst = ends.dst >= 0 ? buffers.dsts[ends.dst] : nullptr;
+      iptrs[r] =
+          reinterpret_cast<const Byte*>(reinterpret_cast<std::uintptr_t>(src) + ends.src_offset);
+      optrs[r] = reinterpret_cast<Byte*>(reinterpret_cast<std::uintptr_t>(dst) + ends.dst_offset);
     }
     return {iptrs,
             optrs,

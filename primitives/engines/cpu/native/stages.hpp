@@ -17,6 +17,9 @@ struct ScaleWalk {
   std::vector<Index> src_steps, dst_steps;
 };
 
+// Copies `band` rows of each run in turn.
+void add_runs(Sweep& sweep, const std::vector<Run>& runs, Index band);
+
 void add_copy(Sweep& sweep, const Run& run, Cell cell, bool streaming);
 
 // `scales` is null in a plain cast.

@@ -10,6 +10,9 @@
 namespace primitives {
 namespace {
 
+// A longer stretch is one that the processor follows by itself.
+constexpr Index kPrefetchable = 16 << 10;
+
 // Its pages cost nothing until a sweep touches them. The spare lines take a weave's wide loads.
 Byte* staging_buffer() {
   struct alignas(4096) Buffer {
@@ -91,6 +94,11 @@ Index Sweep::add_run(const Run& run, Index src_bytes, const std::vector<Loop>& c
   const Index row_bytes = bounded(__int128(starts.back()) + run.nbytes);
   bounded(__int128(rows_) * row_bytes);
 
+  Index row_span = src_bytes;
+  for (const Loop& loop : cell) row_span += (loop.size - 1) * std::abs(loop.src);
+  const Index step = ins.back();
+  if (streaming && run.src >= 0 && row_span <= step && step < row_span + kLine)
+    sequential_.push_back(ends.size());
   stages_data |= run.src == kStaging || run.dst == kStaging;
   ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});
   nelems.push_back(run.nbytes);
@@ -101,6 +109,17 @@ Index Sweep::add_run(const Run& run, Index src_bytes, const std::vector<Loop>& c
 }
 
 void Sweep::add_stage(std::unique_ptr<Stage> stage) { stages_.push_back(std::move(stage)); }
+
+// The processor's own prefetcher follows few streams, and rests while a tile is being written.
+void Sweep::prefetch(const Tile& at) const {
+  for (const Index run : sequential_) {
+    const Index nbytes = tile * at.src_stride(run);
+    if (nbytes > kPrefetchable) continue;
+    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(at.src(run)) + 2 * nbytes;
+    for (Index k = 0; k < nbytes; k += kLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + k), 0, 2);
+  }
+}
 
 Index Sweep::units() const {
   if (!tile) return rows_ * starts.back();
@@ -120,6 +139,7 @@ void Sweep::run(const RunTables& tables, const Call& call, Index begin, Index en
       at.index[d] = outer % counts[d];
     for (Index unit = begin; unit < end; ++unit) {
       at.rows = std::min(tile, rows - at.index[last]);
+      prefetch(at);
       for (const auto& stage : stages_) stage->run(at);
       if ((at.index[last] += tile) < rows) continue;
       at.index[last] = 0;

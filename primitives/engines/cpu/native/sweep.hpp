@@ -94,7 +94,10 @@ class Sweep {
   bool converts = false, stages_data = false;
 
  private:
+  void prefetch(const Tile& tile) const;
+
   std::vector<std::unique_ptr<Stage>> stages_;
+  std::vector<Index> sequential_;  // the runs that read all the lines that they pass
   Index rows_ = 1;
 };
 

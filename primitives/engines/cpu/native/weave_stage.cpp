@@ -31,10 +31,23 @@ class WeaveStage : public Stage {
       const auto begin = origins.begin() + at;
       if (!add_lane(at, {begin, begin + std::min(width, nbytes)})) return false;
     }
-    return windows_.size() + lanes_.size() <= budget * period_;
+    double cost = 0;
+    for (const Placed& lane : lanes_) cost += 1 + lane.windows * (lane.span > 32 ? 2 : 1);
+    return cost <= budget * period_;
   }
 
   void run(const Tile& tile) const override {
+    const Index done = weave(tile);
+    for (Index run = first_; done < tile.rows && run < first_ + count_; ++run) {
+      const Index src_stride = tile.src_stride(run), dst_stride = tile.dst_stride(run);
+      tile.sweep.kernels.copy({tile.src(run) + done * src_stride, tile.dst(run) + done * dst_stride,
+                               tile.tables.nelems[run], tile.rows - done, src_stride, dst_stride});
+    }
+  }
+
+ private:
+  // Weaves as many rows as make whole periods and can be read, and returns their number.
+  Index weave(const Tile& tile) const {
     // A vector that is not full spills into the next rows, which must be this tile's own.
     const Index spill = period_ * row_bytes_ < shuffler_.width;
     Index repeats = (tile.rows - spill) / period_;
@@ -44,25 +57,19 @@ class WeaveStage : public Stage {
       Lane lane;
       lane.picks = picks_.data() + (window - windows_.data()) * shuffler_.width;
       for (int w = 0; w < placed.windows && repeats; ++w, ++window) {
-        const Index run = first_ + window->run;
+        const Index run = first_ + window->run, stride = tile.src_stride(run);
         lane.srcs[w] = tile.src(run) + window->offset;
-        lane.src_steps[w] = period_ * tile.src_stride(run);
+        lane.src_steps[w] = period_ * stride;
         repeats = readable(tile, run, lane.srcs[w], lane.src_steps[w], repeats);
       }
       if (!repeats) break;
-      lane.windows = placed.windows, lane.repeats = repeats;
+      lane.windows = placed.windows, lane.span = placed.span, lane.repeats = repeats;
       lane.dst = dst + placed.offset, lane.dst_step = period_ * tile.dst_stride(first_);
       shuffler_.weave(lane);
     }
-    const Index done = repeats * period_;
-    for (Index run = first_; done < tile.rows && run < first_ + count_; ++run) {
-      const Index src_stride = tile.src_stride(run), dst_stride = tile.dst_stride(run);
-      tile.sweep.kernels.copy({tile.src(run) + done * src_stride, tile.dst(run) + done * dst_stride,
-                               tile.tables.nelems[run], tile.rows - done, src_stride, dst_stride});
-    }
+    return repeats * period_;
   }
 
- private:
   // A byte at `offset` from a run's source goes to `place` in the period.
   struct Origin {
     Index run, offset, place;
@@ -76,6 +83,7 @@ class WeaveStage : public Stage {
   struct Placed {
     Index offset;
     int windows;
+    Index span;
   };
 
   static const Shuffler& shuffler_for(const Sweep& sweep, const std::vector<Run>& runs) {
@@ -109,7 +117,7 @@ class WeaveStage : public Stage {
 
   bool add_lane(Index at, std::vector<Origin> origins) {
     std::sort(origins.begin(), origins.end());
-    Placed lane{at, 0};
+    Placed lane{at, 0, 0};
     for (const Origin& origin : origins) {
       if (!lane.windows || origin.run != windows_.back().run ||
           origin.offset >= windows_.back().offset + shuffler_.window) {
@@ -119,6 +127,7 @@ class WeaveStage : public Stage {
       }
       picks_[picks_.size() - shuffler_.width + origin.place - at] =
           origin.offset - windows_.back().offset;
+      lane.span = std::max(lane.span, origin.offset - windows_.back().offset + 1);
     }
     lanes_.push_back(lane);
     return true;

@@ -77,6 +77,35 @@ INLINE void narrow(Byte* dst, Bits x) {
 #endif
 }
 
+template <int Vectors>
+struct Apart {
+  static constexpr int at(int k) { return k % (kVector / 16) * Vectors + k / (kVector / 16); }
+};
+
+// The words of 4 / Size vectors, saturated to T, as one vector.
+#ifdef X86
+template <class T>
+INLINE Vec<Byte> pack(const Ints (&words)[4 / sizeof(T)]) {
+  using V = Vec<long long>;
+  V packed;
+  if constexpr (sizeof(T) == 2) {
+    packed = std::is_signed_v<T> ? X86(packs_epi32)(V(words[0]), V(words[1]))
+                                 : X86(packus_epi32)(V(words[0]), V(words[1]));
+  } else {
+    const V low = X86(packs_epi32)(V(words[0]), V(words[1])),
+            high = X86(packs_epi32)(V(words[2]), V(words[3]));
+    packed = std::is_signed_v<T> ? X86(packs_epi16)(low, high) : X86(packus_epi16)(low, high);
+  }
+  // Those instructions work within 16-byte lanes, which leaves the vectors interleaved.
+  const auto parts = Vec<Unsigned<4 * sizeof(T)>>(packed);
+  return Vec<Byte>(
+      shuffle<Apart<4 / sizeof(T)>>(parts, parts, std::make_index_sequence<kFloats / sizeof(T)>()));
+}
+#endif
+
+// A codec's `encode` stores one vector of f32. Narrow ones may also have `word`, whose results
+// `pack` can take, so that a whole vector is stored at a time.
+
 struct F32 {
   using Stored = float;
   static INLINE Floats decode(const Byte* src) { return load<Floats>(src); }
@@ -98,7 +127,42 @@ struct Integer {
     }
   }
 
+#ifdef X86
+  // NaN passes this minimum. It, and whatever is too low, converts to the lowest word.
+  static INLINE Ints word(Floats x)
+    requires(sizeof(T) < 4)
+  {
+    const Ints whole = Ints(X86(cvtps_epi32)(X86(min_ps)(splat(highest), x)));
+    return lowest == 0 ? whole : x == x ? whole : Ints{};
+  }
+
+  // Packing saturates by itself. Only NaN and huge values need more care, and they all become the
+  // lowest word, which one test finds.
+  static INLINE Vec<Byte> encode_all(const Floats (&x)[4])
+    requires(sizeof(T) == 1)
+  {
+    using V = Vec<long long>;
+    Ints words[4];
+    UNROLL for (int v = 0; v < 4; ++v) words[v] = Ints(X86(cvtps_epi32)(x[v]));
+    const V least = X86(min_epi16)(X86(packs_epi32)(V(words[0]), V(words[1])),
+                                   X86(packs_epi32)(V(words[2]), V(words[3])));
+#if defined(__AVX512VBMI__)
+    const bool extreme = _mm512_cmpeq_epi16_mask(least, _mm512_set1_epi16(-32768));
+#else
+    const bool extreme = X86(movemask_epi8)(X86(cmpeq_epi16)(least, X86(set1_epi16)(-32768)));
+#endif
+    if (__builtin_expect(extreme, false)) UNROLL for (int v = 0; v < 4; ++v) words[v] = word(x[v]);
+    return pack<T>(words);
+  }
+#endif
+
   static INLINE void encode(Byte* dst, Floats x) {
+#ifdef X86
+    if constexpr (std::is_same_v<T, std::int32_t>) {
+      const Ints whole = x == x ? Ints(X86(cvtps_epi32)(x)) : Ints{};
+      return store(dst, x >= 0x1p31f ? highest + Ints{} : whole);
+    }
+#endif
     if constexpr (lowest < 0) x = Floats(Ints(x) & (x == x));
     x = at_least(x, lowest);
     if constexpr (sizeof(T) < 4) {
@@ -118,10 +182,27 @@ struct BF16 {
   using Stored = std::uint16_t;
   static INLINE Floats decode(const Byte* src) { return Floats(Bits(widen<Stored>(src)) << 16); }
   // By hand, because x86's own instruction flushes subnormals.
-  static INLINE void encode(Byte* dst, Floats x) {
+  static INLINE Ints word(Floats x) {
     const Bits bits = Bits(x), rounded = bits + 0x7fff + (bits >> 16 & 1);
-    narrow<2>(dst, (x == x ? rounded : bits | 0x400000) >> 16);
+    return Ints(x == x ? rounded >> 16 : 0x7fc0 + Bits{});
   }
+  static INLINE void encode(Byte* dst, Floats x) { narrow<2>(dst, Bits(word(x))); }
+
+#if defined(__AVX512VBMI__)
+  template <int Odd>
+  struct Halves {
+    static constexpr int at(int k) { return 2 * k + Odd; }
+  };
+  // Rounds after packing, at half the cost.
+  static INLINE Vec<Byte> encode_all(const Floats (&x)[2]) {
+    if (__builtin_expect(_mm512_cmpunord_ps_mask(x[0], x[1]), 0))
+      return pack<Stored>({word(x[0]), word(x[1])});
+    using V = Vec<Stored>;
+    const V low = shuffle<Halves<0>>(V(x[0]), V(x[1]), std::make_index_sequence<32>());
+    const V high = shuffle<Halves<1>>(V(x[0]), V(x[1]), std::make_index_sequence<32>());
+    return Vec<Byte>((low | (high & 1)) > 0x8000 ? high + 1 : high);
+  }
+#endif
 };
 
 // A float of E exponent and M mantissa bits. Without infinities, only all ones is NaN.
@@ -141,17 +222,18 @@ struct SmallFloat {
     return Floats(Bits(bits) | Bits(code) >> (E + M) << 31);
   }
 
-  static INLINE void encode(Byte* dst, Floats x) {
+  static INLINE Ints word(Floats x) {
     const Ints magnitude = Ints(x) & 0x7fffffff;
     // In this sum the last bit is worth one subnormal step, so the addition does the rounding.
     const Ints unit = least_normal + (shift << 23) + Ints{};
     const Ints subnormal = Ints(Floats(magnitude) + Floats(unit)) - unit;
-    const Ints half = (1 << (shift - 1)) - 1 + (magnitude >> shift & 1);
-    Ints code = magnitude < least_normal ? subnormal : (magnitude - rebias + half) >> shift;
+    const Ints half = (1 << (shift - 1)) - 1 - rebias + (magnitude >> shift & 1);
+    Ints code = magnitude < least_normal ? subnormal : (magnitude + half) >> shift;
     code = code < overflow ? code : overflow + Ints{};
     if constexpr (Infinities) code = x == x ? code : nan + Ints{};
-    narrow<sizeof(Stored)>(dst, Bits(code) | Bits(x) >> 31 << (E + M));
+    return code | (Ints(x) >> (31 - E - M) & (nan + 1));
   }
+  static INLINE void encode(Byte* dst, Floats x) { narrow<sizeof(Stored)>(dst, Bits(word(x))); }
 };
 
 #if defined(__AVX2__)
@@ -166,6 +248,19 @@ struct F16 {
 };
 #else
 using F16 = SmallFloat<5, 10, true>;
+#endif
+
+#ifdef X86
+template <class Codec, int N>
+INLINE Vec<Byte> encode_all(const Floats (&values)[N]) {
+  if constexpr (requires { Codec::encode_all(values); }) {
+    return Codec::encode_all(values);
+  } else {
+    Ints words[N];
+    UNROLL for (int v = 0; v < N; ++v) words[v] = Codec::word(values[v]);
+    return pack<typename Codec::Stored>(words);
+  }
+}
 #endif
 
 using F8E4M3 = SmallFloat<4, 3, false>;

@@ -1,6 +1,7 @@
 // Feeds a conversion of any strides to the passes, in chunks whose buffers stay in L1.
 #pragma once
 
+#include "byte_passes.hpp"
 #include "copy.hpp"
 #include "passes.hpp"
 
@@ -16,16 +17,17 @@ class Converter {
       : c_(conversion), in_(kItemsizes[int(c_.from)]), out_(kItemsizes[int(c_.to)]) {}
 
   void run() {
+    if (try_channels()) return;
     const Loop &rows = c_.rows, &columns = c_.columns;
     const bool by_row = scaled(rows), by_column = scaled(columns);
     // Short or scattered rows are laid end to end first.
     const bool packed = columns.size < kShortestRow || columns.src != in_ || columns.dst != out_;
     const bool varying = by_column || (by_row && packed);
     terms_ = !c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform;
-    route_ = find_route(c_.from, c_.to, terms_);
-    if (!packed && !by_row && !by_column && look_up()) return;
+    if (terms_ == Terms::uniform && has_no_zero_points()) terms_ = Terms::scale_only;
+    route_ = &route_between(c_.from, c_.to, terms_);
 
-    const bool buffered = packed || route_.length > 1;
+    const bool buffered = packed || route_->length > 1;
     const Index width = buffered || varying ? min(columns.size, kChunk) : columns.size;
     const Index height = by_row && !packed ? 1 : buffered ? kChunk / width : rows.size;
     for (Index next = 0; next < columns.size; next += width) {
@@ -39,7 +41,11 @@ class Converter {
                           rows.src,
                           rows.dst};
         if (!row || by_row) prepare_terms(row, packed ? block.rows : 1, column, n);
-        packed ? pack_and_follow(block) : follow(block);
+        if (packed) {
+          pack_and_follow(block);
+        } else if (varying || !try_look_up(block)) {
+          follow(block);
+        }
       }
     }
   }
@@ -49,9 +55,23 @@ class Converter {
     return c_.src_scales && loop.size > 1 && (loop.src_scale || loop.dst_scale);
   }
 
+  // The terms that change nothing, not even a zero's sign, are -(+0.0) and +(-0.0).
+  bool has_no_zero_points() const {
+    std::uint64_t bits = 0;
+    for (Index row = 0; row < (scaled(c_.rows) ? c_.rows.size : 1); ++row) {
+      bits |= load<std::uint64_t>(c_.src_scales + row * c_.rows.src_scale + c_.zero_points);
+      bits |= load<std::uint64_t>(c_.dst_scales + row * c_.rows.dst_scale + c_.zero_points) ^
+              1ull << 63;
+    }
+    return !bits;
+  }
+
   void prepare_terms(Index first_row, Index rows, Index column, Index n) {
-    if (terms_ == Terms::none) return;
-    if (terms_ == Terms::uniform) rows = n = 1;
+    if (!c_.src_scales) {
+      src_zero_[0] = 0, scale_[0] = 1, dst_zero_[0] = -0.0;
+      return;
+    }
+    if (terms_ != Terms::varying) rows = n = 1;
     const Index src_step = c_.columns.src_scale, dst_step = c_.columns.dst_scale;
     for (Index row = first_row, at = 0; row < first_row + rows; ++row, at += n) {
       const double* src = c_.src_scales + row * c_.rows.src_scale + column * src_step;
@@ -80,13 +100,15 @@ class Converter {
   }
 
   void follow(const Block& block) {
-    Block step = block;
-    for (int k = 0; k < route_.length; ++k) {
-      const bool last = k == route_.length - 1;
-      step.dst = last ? block.dst : between_[k];
-      step.dst_stride = last ? block.dst_stride : block.n * route_.itemsizes[k];
-      route_.passes[k](step, Affine{src_zero_, scale_, dst_zero_});
-      step.src = step.dst, step.src_stride = step.dst_stride;
+    if (route_->length == 1) return route_->passes[0](block, affine());
+    const Byte* src = block.src;
+    Index src_stride = block.src_stride;
+    for (int k = 0; k < route_->length; ++k) {
+      const bool last = k == route_->length - 1;
+      Byte* dst = last ? block.dst : between_[k];
+      const Index dst_stride = last ? block.dst_stride : block.n * route_->itemsizes[k];
+      route_->passes[k]({src, dst, block.n, block.rows, src_stride, dst_stride}, affine());
+      src = dst, src_stride = dst_stride;
     }
   }
 
@@ -116,42 +138,35 @@ class Converter {
       copy({b.src + row * b.src_stride, b.dst + row * b.dst_stride, size, b.n, src_step, dst_step});
   }
 
-  // From bytes to bytes there are only 256 answers, and four registers hold them.
-  bool look_up() {
 #if defined(__AVX512VBMI__)
-    const Index n = c_.columns.size;
-    if (in_ != 1 || out_ != 1 || n * c_.rows.size < 1024) return false;
-    for (int i = 0; i < 256; ++i) packed_in_[i] = Byte(i);
-    prepare_terms(0, 1, 0, 1);
-    follow({packed_in_, packed_out_, 256, 1, 0, 0});
-    __m512i table[4];
-    std::memcpy(table, packed_out_, sizeof table);
-    const auto answer = [&](__m512i x) {
-      return _mm512_mask_blend_epi8(_mm512_movepi8_mask(x),
-                                    _mm512_permutex2var_epi8(table[0], x, table[1]),
-                                    _mm512_permutex2var_epi8(table[2], x, table[3]));
-    };
-    const Index whole = n / 64 * 64;
-    const __mmask64 rest = (1ull << n % 64) - 1;
-    const Block block{c_.src, c_.dst, n, c_.rows.size, c_.rows.src, c_.rows.dst};
-    for (Index row = 0; row < block.rows; ++row) {
-      const Byte* src = block.src + row * block.src_stride;
-      Byte* dst = block.dst + row * block.dst_stride;
-      for (Index i = 0; i < whole; i += 64) store(dst + i, answer(load<__m512i>(src + i)));
-      if (rest)
-        _mm512_mask_storeu_epi8(dst + whole, rest,
-                                answer(_mm512_maskz_loadu_epi8(rest, src + whole)));
+  bool try_channels() {
+    const ChannelPass pass = channel_pass_for(c_);
+    if (!pass) return false;
+    for (Index row = 0; row < c_.rows.size; ++row) {
+      prepare_terms(row, 1, 0, 1);
+      pass({c_.src + row * c_.rows.src, c_.dst + row * c_.rows.dst, c_.columns.size, 1, 0, 0},
+           c_.columns.src, affine());
     }
     return true;
-#else
-    return false;
-#endif
   }
+
+  bool try_look_up(const Block& block) {
+    if (in_ != 1 || out_ != 1 || block.n * block.rows < 512) return false;
+    look_up(block,
+            Answers::of(*route_, affine(), [&](const Block& every_byte) { follow(every_byte); }));
+    return true;
+  }
+#else
+  bool try_channels() { return false; }
+  bool try_look_up(const Block&) { return false; }
+#endif
+
+  Affine affine() const { return {src_zero_, scale_, dst_zero_}; }
 
   const Conversion& c_;
   const Index in_, out_;
-  Terms terms_;
-  Route route_;
+  Terms terms_ = Terms::uniform;
+  const Route* route_;
   alignas(kLine) Work src_zero_[kChunk], scale_[kChunk], dst_zero_[kChunk];
   alignas(kLine) Byte packed_in_[kChunk * sizeof(Work)], packed_out_[kChunk * sizeof(Work)];
   alignas(kLine) Byte between_[2][kChunk * sizeof(Work)];

@@ -10,9 +10,10 @@ namespace {
 // From here on it pays to align the stores, and to bypass the cache if the job asks for that.
 constexpr Index kLongRun = 512;
 
-template <int N>
+// Half a line at a time, since a store that is not aligned then splits less often.
+template <int N, int Widest = 32>
 INLINE void move(Byte* dst, const Byte* src) {
-  constexpr int width = N < kVector ? N : kVector;
+  constexpr int width = min(N, min(Widest, kVector));
   UNROLL for (int at = 0; at < N; at += width) store(dst + at, load<Vec<Byte, width>>(src + at));
 }
 
@@ -31,7 +32,7 @@ INLINE void move_lines(Byte* dst, const Byte* src, Index n) {
 void copy_long(Byte* dst, const Byte* src, Index n) {
   move<kLine>(dst, src);
   Index at = kLine - (kLine - bytes_to_line(dst)) % kLine;
-  for (; at + 4 * kLine < n; at += 4 * kLine) move<4 * kLine>(dst + at, src + at);
+  for (; at + 4 * kLine < n; at += 4 * kLine) move<4 * kLine, kLine>(dst + at, src + at);
   move_lines(dst + at, src + at, n - at);
 }
 
@@ -60,16 +61,90 @@ void stream_run(Byte* dst, const Byte* src, Index n) {
   copy_run(dst + at, src + at, n - at);
 }
 
+#if defined(__AVX512VBMI__)
+
+// Writes runs one behind the other, each line once and whole. Masked loads splice the seams, and
+// they touch no byte outside their masks.
+template <bool Streaming>
+class Pen {
+ public:
+  INLINE explicit Pen(Byte* dst)
+      : filled_(reinterpret_cast<std::uintptr_t>(dst) % kLine),
+        line_(dst - filled_),
+        mine_(~0ull << filled_) {}
+
+  INLINE void append(const Byte* src, Index n) {
+    const __mmask64 vacant = ~0ull << filled_;
+    src -= filled_;
+    filled_ += n;
+    if (filled_ < kLine) {
+      held_ = _mm512_mask_loadu_epi8(held_, vacant & below(filled_), src);
+      return;
+    }
+    held_ = _mm512_mask_loadu_epi8(held_, vacant, src);
+    if (__builtin_expect(~mine_ != 0, false)) {
+      _mm512_mask_storeu_epi8(line_, mine_, held_);
+      line_ += kLine, mine_ = ~0ull;
+    } else {
+      put(held_);
+    }
+    for (src += kLine; (filled_ -= kLine) >= kLine; src += kLine) put(load<__m512i>(src));
+    held_ = _mm512_maskz_loadu_epi8(below(filled_), src);
+  }
+
+  INLINE void lift() { _mm512_mask_storeu_epi8(line_, mine_ & below(filled_), held_); }
+
+ private:
+  static INLINE __mmask64 below(Index n) { return _bzhi_u64(~0ull, n); }
+
+  INLINE void put(__m512i line) {
+    Streaming ? store_streaming(line_, Vec<Byte>(line)) : store(line_, line);
+    line_ += kLine;
+  }
+
+  Index filled_;
+  Byte* line_;
+  std::uint64_t mine_;
+  __m512i held_{};
+};
+
+#else
+
+template <bool Streaming>
+class Pen {
+ public:
+  INLINE explicit Pen(Byte* dst) : dst_(dst) {}
+  INLINE void append(const Byte* src, Index n) {
+    Streaming&& n >= kLongRun ? stream_run(dst_, src, n) : copy_run(dst_, src, n);
+    dst_ += n;
+  }
+  INLINE void lift() {}
+
+ private:
+  Byte* dst_;
+};
+
+#endif
+
 template <class Move>
-INLINE void each_row(Block block, Move move_row) {
-#pragma GCC unroll 4
+INLINE void each_row(const Block block, Move move_row) {
+  const Byte* src = block.src;
+  Byte* dst = block.dst;
+  for (Index row = 0; row < block.rows; ++row, src += block.src_stride, dst += block.dst_stride)
+    move_row(dst, src);
+}
+
+template <bool Streaming>
+INLINE void join_rows(const Block block) {
+  Pen<Streaming> pen(block.dst);
   for (Index row = 0; row < block.rows; ++row)
-    move_row(block.dst + row * block.dst_stride, block.src + row * block.src_stride);
+    pen.append(block.src + row * block.src_stride, block.n);
+  pen.lift();
 }
 
 // The length is looked at once, and not for each row.
 template <int N>
-void copy_short_rows(const Block& block) {
+INLINE void copy_short_rows(const Block block) {
   const Index n = block.n;
   if (n == N) {
     each_row(block, [](Byte* dst, const Byte* src) { move<N>(dst, src); });
@@ -79,63 +154,18 @@ void copy_short_rows(const Block& block) {
   }
 }
 
-void copy(const Block& block) {
+INLINE void copy_rows(const Block block) {
   const Index n = block.n;
   if (n <= 2 * kLine) return copy_short_rows<kLine>(block);
-  for (Index row = 0; row < block.rows; ++row)
-    copy_run(block.dst + row * block.dst_stride, block.src + row * block.src_stride, n);
+  if (block.dst_stride == n && n < 4 * kLongRun) return join_rows<false>(block);
+  each_row(block, [n](Byte* dst, const Byte* src) { copy_run(dst, src, n); });
 }
+
+void copy(const Block& block) { copy_rows(block); }
 
 void stream(const Block& block) {
-  for (Index row = 0; row < block.rows; ++row)
-    stream_run(block.dst + row * block.dst_stride, block.src + row * block.src_stride, block.n);
-}
-
-INLINE Index dot(const Index* index, const Index* strides, int depth) {
-  Index offset = 0;
-  for (int d = 0; d < depth; ++d) offset += index[d] * strides[d];
-  return offset;
-}
-
-// The simple concat's kernel. `Depth` is the number of outer loops, or 0 for any.
-template <int Depth>
-void copy_runs_at(const RunTables t, Index begin, Index end, bool streaming) {
-  const int depth = Depth ? Depth : t.depth;
-  const Index row_bytes = t.starts[t.runs];
-  Index index[Depth ? Depth : kMaxLoops], run = 0, skip = 0;
-  for (int d = 0; d < depth; ++d) index[d] = 0;
-  if (begin) {
-    Index row = begin / row_bytes;
-    for (int d = depth; d--; row /= t.counts[d]) index[d] = row % t.counts[d];
-    const Index column = begin % row_bytes;
-    for (Index above = t.runs; above - run > 1;) {
-      const Index middle = (run + above) / 2;
-      (t.starts[middle] <= column ? run : above) = middle;
-    }
-    skip = column - t.starts[run];
-  }
-  const auto src = [&](Index r) { return t.iptrs[r] + dot(index, t.istrides + r * depth, depth); };
-  const auto dst = [&](Index r) { return t.optrs[r] + dot(index, t.ostrides + r * depth, depth); };
-  for (Index left = end - begin; left; run = 0) {
-    if (!run && !skip && left >= row_bytes && !streaming) {
-      for (; run < t.runs; ++run) copy_run(dst(run), src(run), t.nelems[run]);
-      left -= row_bytes;
-    }
-    for (; run < t.runs && left; ++run, skip = 0) {
-      const Index n = min(t.nelems[run] - skip, left);
-      if (streaming && n >= kLongRun) {
-        stream_run(dst(run) + skip, src(run) + skip, n);
-      } else {
-        copy_run(dst(run) + skip, src(run) + skip, n);
-      }
-      left -= n;
-    }
-    for (int d = depth; d-- && ++index[d] == t.counts[d];) index[d] = 0;
-  }
-}
-
-void copy_runs(const RunTables& tables, Index begin, Index end, bool streaming) {
-  (tables.depth == 1 ? copy_runs_at<1> : copy_runs_at<0>)(tables, begin, end, streaming);
+  if (block.dst_stride == block.n && block.rows > 1) return join_rows<true>(block);
+  each_row(block, [n = block.n](Byte* dst, const Byte* src) { stream_run(dst, src, n); });
 }
 
 }  // namespace

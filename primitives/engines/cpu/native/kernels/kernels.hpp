@@ -10,6 +10,8 @@ using Byte = unsigned char;
 
 constexpr Index kLine = 64;
 constexpr int kMaxLoops = 64;
+// The most sources that the processor's prefetcher follows well in turn.
+constexpr Index kFewStreams = 6;
 
 // `rows` strided rows of `n` contiguous bytes, or of `n` elements in a conversion.
 struct Block {
@@ -31,15 +33,40 @@ struct RunTables {
   int depth;
 };
 
-// Element j of source row i becomes element i of destination row j. Rows lie at these offsets.
+// Some rows of some runs of a table. Each side's pointers move by `shift` and by `index`.
+struct RunTile {
+  struct Side {
+    Index shift;
+    const Index* index;
+  };
+  Index first, end, rows;
+  Index band;  // the rows that one run copies before the next run takes its turn
+  Side src, dst;
+};
+
+// `size` steps, each of so many bytes and of so many columns of the operands.
+struct Loop {
+  Index size, src, dst, src_scale, dst_scale;
+};
+
+// Where the rows of one side of a transposition start.
+struct Rows {
+  const Index* offsets;
+  Index count;
+  // Not 0 if the rows are evenly spaced. Then `offsets` only lists the first kLine of them.
+  Index stride;
+  // Whether all rows start at the same place within a line.
+  bool in_phase;
+};
+
+// Element j of source row i becomes element i of destination row j.
 struct Transposition {
   const Byte* src;
-  const Index* src_rows;
-  Index ni;
   Byte* dst;
-  const Index* dst_rows;
-  Index nj;
+  Rows is, js;  // the source's rows, and the destination's
   Index itemsize;
+  bool prefetching, streaming;
+  Loop batch;
 };
 
 // One destination vector, gathered again and again from windows that slide over the sources.
@@ -50,6 +77,7 @@ struct Lane {
   Index src_steps[kMaxWindows];
   const Byte* picks;  // [window][byte of the vector]: a byte of that window, or kNotMine
   int windows;
+  Index span;  // the most bytes that are picked from, at the start of any window
   Byte* dst;
   Index dst_step, repeats;
 };
@@ -65,11 +93,6 @@ enum class Type { f64, f32, f16, bf16, f8_e4m3, f8_e5m2, s64, s32, s16, s8, u64,
 constexpr int kTypes = 14;
 constexpr Index kItemsizes[kTypes] = {8, 4, 2, 2, 1, 1, 8, 4, 2, 1, 8, 4, 2, 1};
 
-// `size` steps, each of so many bytes and of so many columns of the operands.
-struct Loop {
-  Index size, src, dst, src_scale, dst_scale;
-};
-
 struct Conversion {
   Type from, to;
   const Byte* src;
@@ -84,6 +107,7 @@ struct Kernels {
   const char* isa;
   // Copies the bytes `begin` to `end` of all the runs laid end to end.
   void (*runs)(const RunTables&, Index begin, Index end, bool streaming);
+  void (*tile)(const RunTables&, const RunTile&);
   void (*copy)(const Block&);
   // A copy whose stores bypass the cache. `fence` must follow before another thread reads them.
   void (*stream)(const Block&);

@@ -5,12 +5,13 @@
 #pragma once
 
 #include "codecs.hpp"
+#include "copy.hpp"
 
 namespace primitives {
 namespace {
 
 // How the terms of (x - src_zero) * scale + dst_zero vary along a row.
-enum class Terms { none, uniform, varying };
+enum class Terms { none, scale_only, uniform, varying };
 
 // Arrays of the working type.
 struct Affine {
@@ -30,31 +31,54 @@ struct Formula {
       : src_zero(static_cast<const Work*>(a.src_zero)),
         scale(static_cast<const Work*>(a.scale)),
         dst_zero(static_cast<const Work*>(a.dst_zero)) {
-    if constexpr (terms == Terms::uniform) {
+    if constexpr (terms == Terms::scale_only || terms == Terms::uniform) {
       fixed[0] = *src_zero - Value{}, fixed[1] = *scale - Value{}, fixed[2] = *dst_zero - Value{};
     }
   }
   INLINE Value operator()(Value x, Index i) const {
     if constexpr (terms == Terms::none) return x;
+    if constexpr (terms == Terms::scale_only) return x * fixed[1];
     if constexpr (terms == Terms::uniform) return (x - fixed[0]) * fixed[1] + fixed[2];
     return (x - load<Value>(src_zero + i)) * load<Value>(scale + i) + load<Value>(dst_zero + i);
   }
 };
 
+// Calls `step` at indices that cover `n` elements, `Width` at a time. Steps may overlap: at the
+// end, and in a long row so that all but the first start on a line of `wide`.
+template <Index Width, Index Size, class Step>
+INLINE void cover(Index n, const Byte* wide, Step step) {
+  Index i = 0;
+  if (n >= 8 * Width && (i = bytes_to_line(wide) / Size % Width)) step(0);
+#pragma GCC unroll 1
+  for (; i < n - Width; i += Width) step(i);
+  step(n - Width);
+}
+
 template <class From, class To, Terms terms>
-void f32_pass(const Block& given, const Affine& affine) {
-  const Block block = given;
+void f32_pass(const Block& block, const Affine& affine) {
+  constexpr Index in = sizeof(typename From::Stored), out = sizeof(typename To::Stored);
+  constexpr Index wide = in > out ? in : out;
   const Formula<float, Floats, terms> formula(affine);
-  for (Index row = 0; row < block.rows; ++row) {
-    const Byte* src = block.src + row * block.src_stride;
-    Byte* dst = block.dst + row * block.dst_stride;
-    const auto convert = [&](Index i) __attribute__((always_inline)) {
-      const Floats x = From::decode(src + i * sizeof(typename From::Stored));
-      To::encode(dst + i * sizeof(typename To::Stored), formula(x, i));
-    };
-    for (Index i = 0; i < block.n - kFloats; i += kFloats) convert(i);
-    convert(block.n - kFloats);
+  const Index n = block.n;
+  const auto value = [&](const Byte* src, Index i)
+                         LAMBDA { return formula(From::decode(src + i * in), i); };
+#ifdef X86
+  if constexpr (requires { To::word(Floats{}); }) {
+    constexpr int vectors = 4 / out;
+    if (n >= vectors * kFloats)
+      return each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
+        cover<vectors * kFloats, wide>(n, in > out ? src : dst, [&](Index i) LAMBDA {
+          Floats values[vectors];
+          UNROLL for (int v = 0; v < vectors; ++v) values[v] = value(src, i + v * kFloats);
+          store(dst + i * out, encode_all<To>(values));
+        });
+      });
   }
+#endif
+  each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
+    cover<kFloats, wide>(n, in > out ? src : dst,
+                         [&](Index i) LAMBDA { To::encode(dst + i * out, value(src, i)); });
+  });
 }
 
 // An f64 on its way to a small float. Rounding to odd first makes the two roundings act as one.
@@ -190,16 +214,39 @@ Route route() {
   return route;
 }
 
-Route find_route(Type from, Type to, Terms terms) {
+template <Terms terms>
+Route find_route(Type from, Type to) {
   Route found;
   with_codec(from, [&]<class From>(From) {
-    with_codec(to, [&]<class To>(To) {
-      found = terms == Terms::none      ? route<From, To, Terms::none>()
-              : terms == Terms::uniform ? route<From, To, Terms::uniform>()
-                                        : route<From, To, Terms::varying>();
-    });
+    with_codec(to, [&]<class To>(To) { found = route<From, To, terms>(); });
   });
   return found;
+}
+
+Route find_route(Type from, Type to, Terms terms) {
+  switch (terms) {
+    case Terms::none:
+      return find_route<Terms::none>(from, to);
+    case Terms::scale_only:
+      return find_route<Terms::scale_only>(from, to);
+    case Terms::uniform:
+      return find_route<Terms::uniform>(from, to);
+    default:
+      return find_route<Terms::varying>(from, to);
+  }
+}
+
+// Looked up once for each pair.
+const Route& route_between(Type from, Type to, Terms terms) {
+  static const struct Table {
+    Route routes[kTypes][kTypes][4];
+    Table() {
+      for (int k = 0; k < kTypes * kTypes * 4; ++k)
+        routes[k / 4 / kTypes][k / 4 % kTypes][k % 4] =
+            find_route(Type(k / 4 / kTypes), Type(k / 4 % kTypes), Terms(k % 4));
+    }
+  } table;
+  return table.routes[int(from)][int(to)][int(terms)];
 }
 
 }  // namespace

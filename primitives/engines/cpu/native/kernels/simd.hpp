@@ -17,6 +17,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 64")
 
 namespace primitives {
@@ -74,10 +75,10 @@ void fence() {
 #endif
 }
 
-// The address need not be valid.
+// Into L2. The address need not be valid.
 INLINE void prefetch(const Byte* base, Index offset) {
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset));
+  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
 }
 
 INLINE Index bytes_to_line(const Byte* address) {

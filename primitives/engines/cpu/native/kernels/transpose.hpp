@@ -1,99 +1,120 @@
-// Transposes in square register tiles: first whole 16-byte lanes change places, and then the
-// elements within each lane.
+// Transposes of any size: the order of the tiles, and how they lie to the cache's lines.
 #pragma once
 
 #include "copy.hpp"
+#include "fold.hpp"
+#include "tiles.hpp"
 
 namespace primitives {
 namespace {
 
-// Interleaves the low or the high halves of each lane of two vectors of N elements.
-template <int N, int PerLane, int Half>
-struct Zip {
-  static constexpr int at(int k) {
-    return k / PerLane * PerLane + Half * PerLane / 2 + k % PerLane / 2 + k % 2 * N;
+// The starts of tiles of `n` that cover `first` to `end`. All start at `phase` plus a multiple of
+// `n`, but the first and the last, which move inward and overlap their neighbours.
+struct Grid {
+  Index first, end, phase;
+
+  INLINE Index after(Index at, Index n) const {
+    return at == end - n ? end : min(at < phase ? phase : at + n, end - n);
   }
 };
 
-// The even or the odd lanes of two vectors of 8-byte elements.
-template <int Odd>
-struct Lanes {
-  static constexpr int at(int k) { return k / 2 * 4 + 2 * Odd + k % 2; }
-};
-
-template <class Pick, int E, int W>
-INLINE Vec<Byte, W> shuffle_as(Vec<Byte, W> a, Vec<Byte, W> b) {
-  using V = Vec<Unsigned<E>, W>;
-  return Vec<Byte, W>(shuffle<Pick>(V(a), V(b), std::make_index_sequence<W / E>()));
-}
-
-template <int W>
-INLINE void transpose_lanes(Vec<Byte, W> (&v)[W / 16]) {
-  constexpr int n = W / 16;
-  UNROLL for (int round = 1; round < n; round *= 2) {
-    Vec<Byte, W> next[n];
-    UNROLL for (int k = 0; k < n / 2; ++k) {
-      next[k] = shuffle_as<Lanes<0>, 8, W>(v[2 * k], v[2 * k + 1]);
-      next[k + n / 2] = shuffle_as<Lanes<1>, 8, W>(v[2 * k], v[2 * k + 1]);
-    }
-    UNROLL for (int k = 0; k < n; ++k) v[k] = next[k];
-  }
-}
-
+// The inner loop follows the longer side, so that few streams are open at a time.
 template <int E, int W>
-INLINE void transpose_within_lanes(Vec<Byte, W> (&v)[16 / E]) {
-  constexpr int n = 16 / E;
-  if constexpr (n > 1) {
-    UNROLL for (int round = 1; round < n; round *= 2) {
-      Vec<Byte, W> next[n];
-      UNROLL for (int k = 0; k < n / 2; ++k) {
-        next[2 * k] = shuffle_as<Zip<W / E, n, 0>, E, W>(v[k], v[k + n / 2]);
-        next[2 * k + 1] = shuffle_as<Zip<W / E, n, 1>, E, W>(v[k], v[k + n / 2]);
-      }
-      UNROLL for (int k = 0; k < n; ++k) v[k] = next[k];
-    }
-  }
-}
-
-// W / E rows of W bytes on either side.
-template <int E, int W>
-INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
-                           const Index* dst_rows) {
-  constexpr int lanes = W / 16, per_lane = 16 / E;
-  Vec<Byte, W> columns[lanes][per_lane];
-  UNROLL for (int r = 0; r < per_lane; ++r) {
-    Vec<Byte, W> v[lanes];
-    UNROLL for (int l = 0; l < lanes; ++l) v[l] =
-        load<Vec<Byte, W>>(src + src_rows[l * per_lane + r]);
-    transpose_lanes<W>(v);
-    UNROLL for (int l = 0; l < lanes; ++l) columns[l][r] = v[l];
-  }
-  UNROLL for (int l = 0; l < lanes; ++l) {
-    transpose_within_lanes<E, W>(columns[l]);
-    UNROLL for (int r = 0; r < per_lane; ++r)
-        store(dst + dst_rows[l * per_lane + r], columns[l][r]);
-  }
-}
-
-// A ragged edge takes one more tile, moved back to overlap its neighbour.
-template <int E, int W = kVector>
-void transpose_as(const Transposition& given) {
-  const Transposition t = given;
-  constexpr Index n = W / E;
-  if (t.ni >= n && t.nj >= n) {
-    for (Index next_j = 0; next_j < t.nj; next_j += n) {
-      const Index j = min(next_j, t.nj - n);
-      for (Index next_i = 0; next_i < t.ni; next_i += n) {
-        const Index i = min(next_i, t.ni - n);
-        transpose_tile<E, W>(t.src + j * E, t.src_rows + i, t.dst + i * E, t.dst_rows + j);
+void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Rows js, Grid i_grid,
+                Grid j_grid, bool streaming) {
+  constexpr Index n = W / E, kAhead = 4 * kLine;
+  const bool along_j = j_grid.end > i_grid.end * (streaming ? 2 : 1), prefetching = t.prefetching;
+  const Grid outer = along_j ? i_grid : j_grid, inner = along_j ? j_grid : i_grid;
+  for (Index a = outer.first; a < outer.end; a = outer.after(a, n)) {
+    for (Index b = inner.first; b < inner.end; b = inner.after(b, n)) {
+      const Index i = along_j ? a : b, j = along_j ? b : a;
+      const Byte* from = src + i * is.stride + j * E;
+      Byte* to = dst + j * js.stride + i * E;
+      const Index *from_rows = is.offsets + (is.stride ? 0 : i),
+                  *to_rows = js.offsets + (js.stride ? 0 : j);
+      if (prefetching)
+        for (int k = 0; k < n; ++k) prefetch(from, from_rows[k] + kAhead);
+      if (W == kLine && streaming && (i - i_grid.phase) % n == 0) {
+        stream_tile<E>(from, from_rows, to, to_rows);
+      } else {
+        transpose_tile<E, W>(from, from_rows, to, to_rows);
       }
     }
-  } else if constexpr (W > 16) {
-    transpose_as<E, W / 2>(t);
+  }
+}
+
+template <int E>
+void transpose_elements(const Transposition& t, const Byte* src, Byte* dst, Grid is, Grid js) {
+  for (Index j = js.first; j < js.end; ++j)
+    for (Index i = is.first; i < is.end; ++i)
+      move<E>(dst + offset(t.js, j) + i * E, src + offset(t.is, i) + j * E);
+}
+
+// Loads and stores that straddle lines cost a third of the speed, and NumPy's arrays start 16
+// bytes into a line. So long rows shift their tiles. Short rows that adjoin do too: the line where
+// one ends and the next begins is a *seam*, and the seams are a small transposition of their own.
+template <int E>
+void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
+  constexpr Index n = kLine / E, kLong = 8 * n;
+  const Index ni = t.is.count, nj = t.js.count;
+  const auto head_of = [](const Byte* base, const Rows& rows) {
+    const Index head = bytes_to_line(base + rows.offsets[0]);
+    return rows.in_phase && head % E == 0 ? head / E : -1;
+  };
+  const Index i_head = head_of(dst, t.js), j_head = head_of(src, t.is);
+  const bool streaming = t.streaming && i_head >= 0;
+  const Grid is{0, ni, i_head > 0 && (ni >= kLong || streaming) ? i_head : 0};
+  const Grid js{0, nj, j_head > 0 && nj >= kLong ? j_head : 0};
+
+  Index offsets[n];
+  const auto seam = [&](const Rows& rows, Index head) {
+    for (Index k = 0; k < n; ++k)
+      offsets[k] =
+          k < n - head ? offset(rows, rows.count - n + head + k) : offset(rows, k - n + head) + E;
+    return Rows{offsets, n, 0, false};
+  };
+  // Most of a seam's rows are one element ahead if its head is the larger part.
+  const auto shortened = [](Grid grid, Index head) {
+    return Grid{0, grid.end - 1, grid.phase - (grid.phase && 2 * head > n)};
+  };
+  if (i_head > 0 && t.js.stride == ni * E && nj > ni && nj >= kLong) {
+    const Index tail = ni - n + i_head;
+    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, {i_head, tail, i_head}, js, streaming);
+    walk_tiles<E, kLine>(t, src, dst + tail * E, seam(t.is, i_head), t.js, {0, n, 0},
+                         shortened(js, i_head), streaming);
+    transpose_elements<E>(t, src, dst, {0, i_head}, {0, 1});
+    transpose_elements<E>(t, src, dst, {tail, ni}, {nj - 1, nj});
+  } else if (j_head > 0 && t.is.stride == nj * E && ni > nj && ni >= kLong && !streaming) {
+    const Index tail = nj - n + j_head;
+    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, is, {j_head, tail, j_head}, false);
+    walk_tiles<E, kLine>(t, src + tail * E, dst, t.is, seam(t.js, j_head), shortened(is, j_head),
+                         {0, n, 0}, false);
+    transpose_elements<E>(t, src, dst, {0, 1}, {0, j_head});
+    transpose_elements<E>(t, src, dst, {ni - 1, ni}, {tail, nj});
   } else {
-    for (Index j = 0; j < t.nj; ++j)
-      for (Index i = 0; i < t.ni; ++i)
-        move<E>(t.dst + t.dst_rows[j] + i * E, t.src + t.src_rows[i] + j * E);
+    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, is, js, streaming);
+  }
+}
+
+template <int E>
+void transpose_as(const Transposition& t) {
+  const Index shortest = min(t.is.count, t.js.count) * E;
+#if defined(__AVX512VBMI__)
+  if (shortest < kLine && fold(t)) return;
+#endif
+  const Grid is{0, t.is.count, 0}, js{0, t.js.count, 0};
+  for (Index b = 0; b < t.batch.size; ++b) {
+    const Byte* src = t.src + b * t.batch.src;
+    Byte* dst = t.dst + b * t.batch.dst;
+    if (shortest >= kLine) {
+      transpose_lines<E>(t, src, dst);
+    } else if (shortest >= 32) {
+      walk_tiles<E, 32>(t, src, dst, t.is, t.js, is, js, false);
+    } else if (shortest >= 16) {
+      walk_tiles<E, 16>(t, src, dst, t.is, t.js, is, js, false);
+    } else {
+      transpose_elements<E>(t, src, dst, is, js);
+    }
   }
 }
 

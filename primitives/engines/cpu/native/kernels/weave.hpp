@@ -10,8 +10,10 @@ namespace {
 
 #if defined(__AVX512VBMI__)
 
-struct BytePicker {
-  static constexpr Index window = 64, granule = 1;
+// A narrower load straddles lines less often.
+template <int Span>
+struct Picker {
+  static constexpr Index window = Span, granule = 1;
   __m512i picks;
   __mmask64 mine;
 
@@ -20,10 +22,13 @@ struct BytePicker {
     mine = ~_mm512_movepi8_mask(picks);
   }
   INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
-    return Vec<Byte>(_mm512_mask_permutexvar_epi8(__m512i(sum), mine, picks, load<__m512i>(src)));
+    __m512i bytes;
+    if constexpr (Span == 16) bytes = _mm512_castsi128_si512(load<__m128i>(src));
+    if constexpr (Span == 32) bytes = _mm512_castsi256_si512(load<__m256i>(src));
+    if constexpr (Span == 64) bytes = load<__m512i>(src);
+    return Vec<Byte>(_mm512_mask_permutexvar_epi8(__m512i(sum), mine, picks, bytes));
   }
 };
-using WordPicker = BytePicker;
 
 #else
 
@@ -32,7 +37,7 @@ struct BytePicker {
   static constexpr Index window = 16, granule = 1;
   Vec<Byte> picks;
 
-  INLINE void prepare(const Byte* table) { picks = load<Vec<Byte> >(table); }
+  INLINE void prepare(const Byte* table) { picks = load<Vec<Byte>>(table); }
   INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
 #if defined(__AVX2__)
     const __m256i both = _mm256_broadcastsi128_si256(load<__m128i>(src));
@@ -87,8 +92,19 @@ void weave(const Lane& lane) {
   }
 }
 
-template <class Picker>
-constexpr Shuffler shuffler{kVector, Picker::window, Picker::granule, weave<Picker>};
+#if defined(__AVX512VBMI__)
+void weave_bytes(const Lane& lane) {
+  (lane.span <= 16   ? weave<Picker<16>>
+   : lane.span <= 32 ? weave<Picker<32>>
+                     : weave<Picker<64>>)(lane);
+}
+constexpr Shuffler kByteShuffler{kVector, 64, 1, weave_bytes}, kBestShuffler = kByteShuffler;
+#else
+constexpr Shuffler kByteShuffler{kVector, BytePicker::window, BytePicker::granule,
+                                 weave<BytePicker>};
+constexpr Shuffler kBestShuffler{kVector, WordPicker::window, WordPicker::granule,
+                                 weave<WordPicker>};
+#endif
 
 }  // namespace
 }  // namespace primitives

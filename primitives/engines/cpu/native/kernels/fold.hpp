@@ -1,0 +1,101 @@
+// Transposes whose rows are shorter than a vector on one side, such as pixels of a few channels.
+//
+// Several short rows fold into one vector, and a byte shuffle sorts that by column. Each column's
+// elements then move as one wider element, F bytes, through an ordinary tile.
+#pragma once
+
+#include "tiles.hpp"
+
+#if defined(__AVX512VBMI__)
+
+namespace primitives {
+namespace {
+
+// `Gathers`: the short rows are the destination's. `Dense`: they adjoin, so one access takes many.
+template <int F, bool Gathers, bool Dense>
+void fold_as(const Transposition& given) {
+  const Transposition t = given;
+  constexpr int vectors = kLine / F;
+  const Rows short_rows = Gathers ? t.js : t.is, long_rows = Gathers ? t.is : t.js;
+  const Index itemsize = t.itemsize, columns = long_rows.count, rows = short_rows.count;
+  const Index width = columns * itemsize, folded = F / itemsize,
+              height = min(kLine / itemsize, rows);
+
+  alignas(kLine) Byte order[kLine] = {};
+  for (Index row = 0, from = 0; row < folded; ++row)
+    for (Index column = 0; column < columns; ++column)
+      for (Index b = 0, to = column * F + row * itemsize; b < itemsize; ++b, ++from, ++to)
+        order[Gathers ? from : to] = Gathers ? to : from;
+  const __m512i picks = load<__m512i>(order);
+  const auto bytes = [](Index n) { return _bzhi_u64(~0ull, n < 0 ? 0 : n); };
+  const __mmask64 long_mask = bytes(height * itemsize);
+  std::uint64_t short_masks[vectors];
+  for (int v = 0; v < vectors; ++v)
+    short_masks[v] = bytes(min(height - v * folded, folded) * width);
+
+  // Calls `access(offset, mask)` for the short rows of one vector, each in its own place there.
+  const auto each_short = [&](Index row, int v, auto access) LAMBDA {
+    if constexpr (Dense) {
+      access((row + v * folded) * width, short_masks[v]);
+    } else {
+      for (Index k = 0; k < min(height - v * folded, folded); ++k)
+        access(offset(short_rows, row + v * folded + k) - k * width, bytes(width) << k * width);
+    }
+  };
+  for (Index b = 0; b < t.batch.size; ++b) {
+    const Byte* const src = t.src + b * t.batch.src;
+    Byte* const dst = t.dst + b * t.batch.dst;
+    for (Index next = 0; next < rows; next += height) {
+      const Index row = min(next, rows - height);
+      const auto get = [&](int v) LAMBDA {
+        __m512i x{};
+        if constexpr (Gathers) {
+          if (v < columns)
+            x = _mm512_maskz_loadu_epi8(long_mask, src + long_rows.offsets[v] + row * itemsize);
+          return Vec<Byte>(x);
+        }
+        each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
+          x = _mm512_mask_loadu_epi8(x, mask, src + at);
+        });
+        return Vec<Byte>(_mm512_permutexvar_epi8(picks, x));
+      };
+      const auto put = [&](int v, Vec<Byte> value) LAMBDA {
+        if constexpr (Gathers) {
+          const __m512i x = _mm512_permutexvar_epi8(picks, __m512i(value));
+          each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
+            _mm512_mask_storeu_epi8(dst + at, mask, x);
+          });
+        } else if (v < columns) {
+          _mm512_mask_storeu_epi8(dst + long_rows.offsets[v] + row * itemsize, long_mask,
+                                  __m512i(value));
+        }
+      };
+      transpose_vectors<F, kLine>(get, put);
+    }
+  }
+}
+
+template <int F = 16>
+void fold_widest(const Transposition& t, bool gathers, bool dense) {
+  if constexpr (F > 1) {
+    if (F * min(t.is.count, t.js.count) > kLine) return fold_widest<F / 2>(t, gathers, dense);
+  }
+  if (gathers) return (dense ? fold_as<F, true, true> : fold_as<F, true, false>)(t);
+  (dense ? fold_as<F, false, true> : fold_as<F, false, false>)(t);
+}
+
+// Returns false where narrower square tiles do better.
+bool fold(const Transposition& t) {
+  const bool gathers = t.is.count < t.js.count;
+  const Rows& short_rows = gathers ? t.js : t.is;
+  const Index width = min(t.is.count, t.js.count) * t.itemsize;
+  const bool dense = short_rows.stride == width, whole_tiles = width == 16 || width == 32;
+  if (width >= 16 && (short_rows.count * t.itemsize <= 32 || (whole_tiles && !dense))) return false;
+  fold_widest(t, gathers, dense);
+  return true;
+}
+
+}  // namespace
+}  // namespace primitives
+
+#endif

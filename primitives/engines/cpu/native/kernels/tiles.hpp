@@ -1,0 +1,114 @@
+// Square tiles, transposed in registers: first whole 16-byte lanes change places, and then the
+// elements within each lane.
+#pragma once
+
+#include "simd.hpp"
+
+namespace primitives {
+namespace {
+
+INLINE Index offset(const Rows& rows, Index k) {
+  return rows.stride ? k * rows.stride : rows.offsets[k];
+}
+
+// Interleaves the low or the high halves of each lane of two vectors of N elements.
+template <int N, int PerLane, int Half>
+struct Zip {
+  static constexpr int at(int k) {
+    return k / PerLane * PerLane + Half * PerLane / 2 + k % PerLane / 2 + k % 2 * N;
+  }
+};
+
+// The even or the odd lanes of two vectors of 8-byte elements.
+template <int Odd>
+struct Lanes {
+  static constexpr int at(int k) { return k / 2 * 4 + 2 * Odd + k % 2; }
+};
+
+template <class Pick, int E, int W>
+INLINE Vec<Byte, W> shuffle_as(Vec<Byte, W> a, Vec<Byte, W> b) {
+  using V = Vec<Unsigned<E>, W>;
+  return Vec<Byte, W>(shuffle<Pick>(V(a), V(b), std::make_index_sequence<W / E>()));
+}
+
+template <int W>
+INLINE void transpose_lanes(Vec<Byte, W> (&v)[W / 16]) {
+  constexpr int n = W / 16;
+  UNROLL for (int round = 1; round < n; round *= 2) {
+    Vec<Byte, W> next[n];
+    UNROLL for (int k = 0; k < n / 2; ++k) {
+      next[k] = shuffle_as<Lanes<0>, 8, W>(v[2 * k], v[2 * k + 1]);
+      next[k + n / 2] = shuffle_as<Lanes<1>, 8, W>(v[2 * k], v[2 * k + 1]);
+    }
+    UNROLL for (int k = 0; k < n; ++k) v[k] = next[k];
+  }
+}
+
+template <int E, int W>
+INLINE void transpose_within_lanes(Vec<Byte, W> (&v)[16 / E]) {
+  constexpr int n = 16 / E;
+  if constexpr (n > 1) {
+    UNROLL for (int round = 1; round < n; round *= 2) {
+      Vec<Byte, W> next[n];
+      UNROLL for (int k = 0; k < n / 2; ++k) {
+        next[2 * k] = shuffle_as<Zip<W / E, n, 0>, E, W>(v[k], v[k + n / 2]);
+        next[2 * k + 1] = shuffle_as<Zip<W / E, n, 1>, E, W>(v[k], v[k + n / 2]);
+      }
+      UNROLL for (int k = 0; k < n; ++k) v[k] = next[k];
+    }
+  }
+}
+
+// W / E vectors come from `get(i)`, and as many go to `put(j, vector)`.
+template <int E, int W, class Get, class Put>
+INLINE void transpose_vectors(Get get, Put put) {
+  constexpr int lanes = W / 16, per_lane = 16 / E;
+  Vec<Byte, W> columns[lanes][per_lane];
+  UNROLL for (int r = 0; r < per_lane; ++r) {
+    Vec<Byte, W> v[lanes];
+    UNROLL for (int l = 0; l < lanes; ++l) v[l] = get(l * per_lane + r);
+    transpose_lanes<W>(v);
+    UNROLL for (int l = 0; l < lanes; ++l) columns[l][r] = v[l];
+  }
+  UNROLL for (int l = 0; l < lanes; ++l) {
+    transpose_within_lanes<E, W>(columns[l]);
+    UNROLL for (int r = 0; r < per_lane; ++r) put(l * per_lane + r, columns[l][r]);
+  }
+}
+
+// W / E rows of W bytes on either side, in as many vector tiles as that takes.
+template <int E, int W>
+INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
+                           const Index* dst_rows) {
+  constexpr int width = min(W, kVector), n = width / E;
+  using V = Vec<Byte, width>;
+#pragma GCC unroll 1
+  for (int j = 0; j < W / E; j += n)
+#pragma GCC unroll 1
+    for (int i = 0; i < W / E; i += n)
+      transpose_vectors<E, width>(
+          [&](int r) LAMBDA { return load<V>(src + j * E + src_rows[i + r]); },
+          [&](int r, V v) LAMBDA { store(dst + i * E + dst_rows[j + r], v); });
+}
+
+// Streaming stores must fill one line after another, so narrower vectors take a detour.
+template <int E>
+INLINE void stream_tile(const Byte* src, const Index* src_rows, Byte* dst, const Index* dst_rows) {
+  if constexpr (kVector == kLine) {
+    transpose_vectors<E, kVector>([&](int r) LAMBDA { return load<Vec<Byte>>(src + src_rows[r]); },
+                                  [&](int r, Vec<Byte> v)
+                                      LAMBDA { store_streaming(dst + dst_rows[r], v); });
+  } else {
+    constexpr int n = kLine / E;
+    alignas(kLine) Byte lines[n * kLine];
+    Index line_rows[n];
+    for (int j = 0; j < n; ++j) line_rows[j] = j * kLine;
+    transpose_tile<E, kLine>(src, src_rows, lines, line_rows);
+    for (int j = 0; j < n; ++j)
+      UNROLL for (int k = 0; k < kLine; k += kVector)
+          store_streaming(dst + dst_rows[j] + k, load<Vec<Byte>>(lines + j * kLine + k));
+  }
+}
+
+}  // namespace
+}  // namespace primitives

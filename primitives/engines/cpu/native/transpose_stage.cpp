@@ -1,0 +1,176 @@
+// The stages that transpose: one run by its cell's loops, or many runs as columns.
+#include <algorithm>
+
+#include "cell_stage.hpp"
+
+namespace primitives {
+namespace {
+
+constexpr Loop kOnce{1, 0, 0, 0, 0};
+
+// The offsets of a side's rows.
+class RowTable {
+ public:
+  // Repeats the rows that it has.
+  void repeat(Index size, Index stride) {
+    const Index inner = count_;
+    require(size <= 2 * kStagingBytes / inner, "a tile has too many rows");
+    if (size == 1) return;
+    count_ *= size, in_phase_ &= stride % kLine == 0;
+    const bool even = stride && (inner == 1 || (stride_ && stride == inner * stride_));
+    if (!even) list(inner, 1, stride_);
+    stride_ = !even ? 0 : inner == 1 ? stride : stride_;
+    even ? list(std::min(count_, kLine), 1, stride_) : list(count_, inner, stride);
+  }
+
+  Index count() const { return count_; }
+
+  Rows rows(Index count) const { return {offsets_.data(), count, stride_, in_phase_}; }
+
+ private:
+  void list(Index count, Index period, Index stride) {
+    for (Index k = offsets_.size(); k < count; ++k)
+      offsets_.push_back(bounded(__int128(offsets_[k - period]) + stride));
+  }
+
+  std::vector<Index> offsets_{0};
+  Index count_ = 1, stride_ = 0;
+  bool in_phase_ = true;
+};
+
+// What a transposition has besides its rows.
+struct Manner {
+  bool prefetching, streaming;
+
+  Manner(const Sweep& sweep, const Run& run)
+      : prefetching(sweep.streaming && run.src >= 0), streaming(sweep.streaming && run.dst >= 0) {
+    require(run.nbytes <= 16 && !(run.nbytes & (run.nbytes - 1)),
+            "only elements of 1, 2, 4, 8 or 16 bytes transpose");
+  }
+};
+
+class TransposeStage : public CellStage {
+ public:
+  TransposeStage(Sweep& sweep, const Run& run, Cell cell, std::size_t along, std::size_t across)
+      : CellStage(sweep, run, std::move(cell), run.nbytes), manner_(sweep, run) {
+    const std::size_t depth = cell_.loops.size();
+    require(along <= depth && across <= depth - along, "a cell is malformed");
+    Loop& rows = cell_.loops[cell_.rows_at];
+    rows.size = sweep.tile;
+    batch_ = depth - along - across;
+    js_ = side(batch_, batch_ + along, run.nbytes, &Loop::src, &Loop::dst);
+    is_ = side(batch_ + along, depth, run.nbytes, &Loop::dst, &Loop::src);
+    shifts_ = manner_.streaming && run.src >= 0 && is_.per_row == 1 && rows.src &&
+              sweep.tile % kLine == 0;
+  }
+
+  void run(const Tile& tile) const override {
+    Loop loops[kMaxLoops];
+    std::copy_n(cell_.loops.begin(), batch_, loops);
+    loops[cell_.rows_at].size = tile.rows;
+    const Index itemsize = tile.tables.nelems[run_];
+    const bool batches = batch_ && !shifts_;
+    each(loops, batch_ - batches, {tile.src(run_), tile.dst(run_), 0, 0}, [&](const Position& at) {
+      Rows is = is_.rows(tile);
+      Index first = 0;
+      if (shifts_) {
+        // Tiles meet at lines, so that none is left with parts of lines that it cannot stream.
+        const Index shift = -reinterpret_cast<std::uintptr_t>(at.dst) % kLine / itemsize;
+        const Index row = tile.index[tile.tables.depth - 1];
+        first = row ? shift : 0;
+        is.count = std::min(is.count + shift, tile.sweep.counts.back() - row) - first;
+        if (is.count <= 0) return;
+      }
+      tile.sweep.kernels.transpose({at.src + first * is.stride, at.dst + first * itemsize, is,
+                                    js_.rows(tile), itemsize, manner_.prefetching,
+                                    manner_.streaming, batches ? loops[batch_ - 1] : kOnce});
+    });
+  }
+
+ private:
+  struct Side {
+    RowTable table;
+    Index per_row = 0;  // if the tile's rows are its outermost loop
+
+    Rows rows(const Tile& tile) const {
+      return table.rows(per_row ? per_row * tile.rows : table.count());
+    }
+  };
+
+  // Loops that are `dense` on one side, as rows of the other.
+  Side side(std::size_t first, std::size_t end, Index nbytes, Index Loop::* dense,
+            Index Loop::* other) const {
+    Side side;
+    for (std::size_t k = end; k-- > first;) {
+      const Loop& loop = cell_.loops[k];
+      require(loop.*dense == side.table.count() * nbytes && !side.per_row,
+              "a transpose needs contiguous rows");
+      if (k == cell_.rows_at) side.per_row = side.table.count();
+      side.table.repeat(loop.size, loop.*other);
+    }
+    return side;
+  }
+
+  const Manner manner_;
+  std::size_t batch_;
+  Side is_, js_;
+  bool shifts_;
+};
+
+class ColumnsStage : public Stage {
+ public:
+  static constexpr std::size_t kMaxColumns = 512;
+
+  ColumnsStage(Sweep& sweep, const std::vector<Run>& runs, bool gathers)
+      : first_(sweep.ends.size()), count_(runs.size()), gathers_(gathers), manner_(sweep, runs[0]) {
+    const Run& head = runs[0];
+    Index column = 0;
+    for (const Run& run : runs) {
+      sweep.add_run(run, run.nbytes);
+      const bool side_by_side = gathers
+                                    ? run.dst == head.dst && run.dst_strides == head.dst_strides &&
+                                          run.dst_offset == head.dst_offset + column
+                                    : run.src == head.src && run.src_strides == head.src_strides &&
+                                          run.src_offset == head.src_offset + column;
+      const Index own_stride = (gathers ? sweep.istrides : sweep.ostrides).back();
+      require(side_by_side && run.nbytes == head.nbytes && own_stride == run.nbytes,
+              "columns are malformed");
+      column += run.nbytes;
+    }
+    rows_.repeat(std::min(sweep.tile, sweep.counts.back()),
+                 (gathers ? sweep.ostrides : sweep.istrides).back());
+  }
+
+  void run(const Tile& tile) const override {
+    const auto address = [&](Index run) {
+      return reinterpret_cast<std::uintptr_t>(gathers_ ? tile.src(run) : tile.dst(run));
+    };
+    Index offsets[kMaxColumns], skew = 0;
+    const std::uintptr_t origin = address(first_);
+    for (Index k = 0; k < count_; ++k) skew |= offsets[k] = address(first_ + k) - origin;
+    const Rows columns{offsets, count_, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
+    tile.sweep.kernels.transpose({tile.src(first_), tile.dst(first_), gathers_ ? columns : rows,
+                                  gathers_ ? rows : columns, tile.tables.nelems[first_],
+                                  manner_.prefetching, manner_.streaming, kOnce});
+  }
+
+ private:
+  const Index first_, count_;
+  const bool gathers_;
+  const Manner manner_;
+  RowTable rows_;
+};
+
+}  // namespace
+
+void add_transpose(Sweep& sweep, const Run& run, Cell cell, std::size_t along, std::size_t across) {
+  sweep.add_stage(std::make_unique<TransposeStage>(sweep, run, std::move(cell), along, across));
+}
+
+void add_columns(Sweep& sweep, const std::vector<Run>& runs, bool gathers) {
+  require(sweep.tile > 0 && !runs.empty() && runs.size() <= ColumnsStage::kMaxColumns,
+          "columns are malformed");
+  sweep.add_stage(std::make_unique<ColumnsStage>(sweep, runs, gathers));
+}
+
+}  // namespace primitives

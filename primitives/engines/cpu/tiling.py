@@ -1,0 +1,155 @@
+"""The choice of a tile: which of a piece's loops go inside it, and how much of each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from primitives.engines.cpu.pieces import ONCE, Piece, power_of_two, resized, split
+from primitives.engines.cpu.processor import LINE, Processor
+from primitives.plan import Loop
+
+#: Element sizes that the transpose kernels have.
+TRANSPOSABLE = (1, 2, 4, 8, 16)
+#: The most runs of one cell that a weave takes apart.
+MAX_UNROLLED = 1024
+#: A run this long uses its cache lines well, in whatever order runs are taken.
+_WHOLE_LINES = 4 * LINE
+
+
+class Sides(NamedTuple):
+    """A transpose's loops: those contiguous in the source, those in the destination, the rest."""
+
+    along: list[Loop]
+    across: list[Loop]
+    rest: list[Loop]
+
+    def writes_whole_lines(self, width: int) -> bool:
+        """Whether its tiles can all be whole lines of the destination, and so can stream."""
+        shortest = min(math.prod([loop.size for loop in side]) for side in self[:2])
+        return shortest * width >= LINE and not any(x.dst % LINE for x in self.along + self.rest)
+
+
+def suits_transpose(columns: int, width: int, vector: int, *, gathers: bool) -> bool:
+    """Whether so many columns of `width` bytes are too many for a weave, with its load for each."""
+    if vector == LINE:
+        return columns > (6 if gathers else 4)
+    return columns > 4 and columns * width >= 16
+
+
+def sides_of(
+    piece: Piece, loops: Sequence[Loop], vector: int, last: Loop | None = None
+) -> Sides | None:
+    """The sides of a transpose, if both are long enough. No side goes on beyond the loop `last`."""
+    widths = {"src": piece.src_width, "dst": piece.dst_width}
+    narrow = min(widths.values())
+    if narrow not in TRANSPOSABLE:
+        return None
+    rest, counts, growing = list(loops), {"src": 1, "dst": 1}, ["dst", "src"]
+    sides: dict[str, list[Loop]] = {"src": [], "dst": []}
+    while growing:
+        # A loop that would continue both sides goes to the shorter one.
+        side = min(growing, key=counts.__getitem__)
+        loop = next((x for x in rest if getattr(x, side) == counts[side] * widths[side]), None)
+        if loop:
+            rest.remove(loop)
+            sides[side].insert(0, loop)
+            counts[side] *= loop.size
+        if loop is None or loop is last:
+            growing.remove(side)
+    few, many = sorted(counts.values())
+    if many * narrow >= 32 and suits_transpose(few, narrow, vector, gathers=few == counts["dst"]):
+        return Sides(sides["src"], sides["dst"], rest)
+    return None
+
+
+def tiled(piece: Piece, processor: Processor, streaming: bool) -> Iterator[Piece]:
+    """Gives roles to the loops of a piece, which come in `shared`, in the destination's order."""
+    loops = piece.shared
+    if piece.conversion and (not loops or piece.row_bytes > processor.l1 // 2):
+        yield piece._replace(shared=(*loops, piece.run), run=resized(piece.run, 1))
+        return
+    if len(loops) < 2 or min(piece.src_width, piece.dst_width) >= _WHOLE_LINES:
+        yield piece if loops else piece._replace(shared=(ONCE,))
+        return
+
+    # A tile takes the innermost loops of either side, until it has long stretches of both.
+    sides = sides_of(piece, loops, processor.vector)
+    if sides:
+        by_src, by_dst = ([loops.index(x) for x in reversed(side)] for side in sides[:2])
+    else:
+        by_dst = list(range(len(loops))[::-1])
+        by_src = sorted([k for k in by_dst if loops[k].src], key=lambda k: abs(loops[k].src))
+    src_stretch, dst_stretch = _stretches(piece, sides, processor.vector, streaming)
+    needs = _needs(loops, by_dst, piece.dst_width, dst_stretch)
+    for k, need in _needs(loops, by_src, piece.src_width, src_stretch).items():
+        needs[k] = max(needs.get(k, 0), need)
+
+    # Up to two of them are too long to take whole. Rows are one, and the other is cut up.
+    streams = streaming and sides and not piece.conversion
+    order = by_dst + by_src if streams else by_src + by_dst
+    long = [k for k in order if k in needs and loops[k].size >= 2 * needs[k]]
+    ends = [k for k in needs if not sides or k in (by_src[-1], by_dst[-1])]
+    rows = long[0] if long else max(ends or needs, key=lambda k: loops[k].size)
+    cut = next((k for k in long if k != rows), None)
+
+    # A tile too small to pay for a kernel's call becomes the cell, and an outer loop the rows.
+    if outside := [k for k in range(len(loops)) if k not in needs]:
+        longest = max(outside, key=lambda k: loops[k].size)
+        runs = math.prod([loops[k].size for k in needs])
+        if sides or piece.dst_width >= processor.vector:
+            small = runs * piece.dst_width <= processor.l1 // 2
+        else:
+            small = runs <= MAX_UNROLLED and 2 * loops[rows].size <= min(loops[longest].size, 256)
+        if small:
+            rows, cut, needs[longest] = longest, None, 1
+    yield from _assigned(piece, needs, rows, cut)
+
+
+def _stretches(piece: Piece, sides: Sides | None, vector: int, streaming: bool) -> tuple[int, int]:
+    """The bytes that a tile should read in one stretch, and those that it should write in one."""
+    src, dst = piece.src_width, piece.dst_width
+    if not sides:
+        return (_WHOLE_LINES, _WHOLE_LINES) if dst < vector // 2 else (16 * LINE, 16 * LINE)
+    if piece.conversion:
+        # The wider side is the one that is converted, which goes best in long rows.
+        return (32 * LINE, _WHOLE_LINES) if src >= dst else (_WHOLE_LINES, 32 * LINE)
+    # A transpose touches each line once, so its tile need not fit L1.
+    side = min(256 * dst, 16 * LINE)
+    if not streaming:
+        return side, side
+    return (4 * side, side) if sides.writes_whole_lines(dst) else (side // 2, side)
+
+
+def _needs(loops: Sequence[Loop], order: Iterable[int], width: int, stretch: int) -> dict[int, int]:
+    """The steps of each loop, taken in `order`, that it takes to make a stretch."""
+    needs = {}
+    for k in order:
+        needs[k] = power_of_two(2 * -(-stretch // width) - 1)
+        width *= loops[k].size
+        if width >= stretch:
+            break
+    return needs
+
+
+def _assigned(piece: Piece, needs: dict[int, int], rows: int, cut: int | None) -> Iterator[Piece]:
+    loops = piece.shared
+
+    def assign(piece: Piece, outer: Loop, inner: Loop) -> Piece:
+        shared = [
+            outer if k == cut else x for k, x in enumerate(loops) if k == cut or k not in needs
+        ]
+        cell = [inner if k == cut else x for k, x in enumerate(loops) if k != rows and k in needs]
+        return piece._replace(
+            shared=(*[loop for loop in shared if loop.size > 1], loops[rows]),
+            cell=tuple([loop for loop in cell if loop.size > 1]),
+            least_rows=needs[rows],
+        )
+
+    outer, inner = (ONCE, ONCE) if cut is None else split(loops[cut], needs[cut])
+    if cut is not None and (rest := loops[cut].size % inner.size):
+        # The last cell takes the remainder as well, so that none is too short for a vector.
+        outer = resized(outer, outer.size - 1)
+        yield assign(piece.shifted(outer, outer.size), ONCE, resized(inner, inner.size + rest))
+    yield assign(piece, outer, inner)
