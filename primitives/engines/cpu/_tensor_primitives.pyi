@@ -15,9 +15,7 @@ FEW_STREAMS: int
 MAX_THREADS: int
 
 class Executable:
-    def try_run(
-        self, srcs: object, dsts: object, scratchpad: object, operands: Array | None, /
-    ) -> bool: ...
+    def shortcut(self) -> Callable[[object, object, object, Array | None], bool]: ...
     def run(
         self,
         srcs: Sequence[Memory],

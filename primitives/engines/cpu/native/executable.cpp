@@ -240,8 +240,11 @@ bool Executable::are_apart(Byte* const* origins, Reach scratchpad) const {
     std::sort(written, end, [](Reach a, Reach b) { return a.first < b.first; });
     if (std::adjacent_find(written, end, meet) != end) return false;
   }
+  if (end == written) return true;
+  const Reach all{written->first, end[-1].end};
   for (std::size_t i = 0; i < n_srcs_; ++i) {
     const Reach read = absolute(origins[i], parameters_[i].reach);
+    if (!meet(all, read)) continue;
     const Reach* next =
         std::partition_point(written, end, [&](Reach w) { return w.end <= read.first; });
     if (next != end && meet(*next, read)) return false;

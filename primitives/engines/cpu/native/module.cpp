@@ -100,6 +100,29 @@ class Builder {
   Slots slots_{};
 };
 
+// `try_run` as a bare builtin, since general dispatch would add a fifth to a tiny call.
+nb::object shortcut(nb::handle_t<Executable> executable) {
+  constexpr auto try_run = +[](PyObject* self, PyObject* const* args, Py_ssize_t n) -> PyObject* {
+    try {
+      require(n == 4, "try_run takes sources, destinations, a scratchpad and operands");
+      const bool ran = nb::inst_ptr<Executable>(self)->try_run(args[0], args[1], args[2], args[3]);
+      return Py_NewRef(ran ? Py_True : Py_False);
+    } catch (nb::python_error& error) {
+      error.restore();
+    } catch (const std::bad_alloc&) {
+      PyErr_NoMemory();
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_ValueError, error.what());
+    }
+    return nullptr;
+  };
+  static PyMethodDef method{"try_run",
+                            reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(try_run)),
+                            METH_FASTCALL, nullptr};
+  require(nb::inst_ready(executable), "the executable is not built");
+  return nb::steal(PyCFunction_New(&method, executable.ptr()));
+}
+
 void bind_builder(nb::module_& m) {
   using Loops = const std::vector<LoopFields>&;
   nb::class_<Builder>(m, "Builder")
@@ -159,8 +182,7 @@ NB_MODULE(_tensor_primitives, m) {
   bind_concatenate(m);
   bind_openmp(m);
   nb::class_<Executable>(m, "Executable")
-      .def("try_run", &Executable::try_run, nb::arg().none(), nb::arg().none(), nb::arg().none(),
-           nb::arg().none())
+      .def("shortcut", shortcut)
       .def("run", &Executable::run, nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
            nb::arg(), nb::arg());
 

@@ -68,7 +68,9 @@ void copy_rows_of_runs(const RunTables& tables, Index first, Index rows) {
   Row<Depth> row{tables};
   row.seek(first);
   const Index runs = tables.runs, *const nelems = tables.nelems;
-  if (splices(tables)) {
+  // In L1 a store that straddles lines costs less than the splicing would.
+  if ((Streaming || tables.starts[runs] >= runs * kLongRun || rows * runs > 256) &&
+      splices(tables)) {
     Pen<Streaming> pen(row.dst(0));
     for (; rows--; row.advance())
       for (Index run = 0; run < runs; ++run) pen.append(row.src(run), nelems[run]);
@@ -83,6 +85,8 @@ void copy_rows_of_runs(const RunTables& tables, Index first, Index rows) {
 template <bool Streaming, int Depth>
 void copy_runs_as(const RunTables& tables, Index begin, Index end) {
   const Index width = tables.starts[tables.runs];
+  if (Depth == 1 && end - begin == width * tables.counts[0])  // A tiny job cannot afford to divide.
+    return copy_rows_of_runs<Streaming, Depth>(tables, 0, tables.counts[0]);
   Index first = begin / width;
   const Index last = end / width;
   const auto copy_part = [&](Index index, Index from, Index to) {
