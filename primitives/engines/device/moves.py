@@ -5,7 +5,8 @@ A shape is all of a move but its addresses, so alike moves share one. In words o
     units in a tile
     bytes: the source's `Space` and width, and the destination's
     bytes: inner loops, outer loops, the stage's grain, the `Arithmetic`
-    the step between grains
+    the step between grains in 16 bits, and a byte for the grain of a loose source
+    the reciprocal of the stage's period, and the gap after it
     each loop, innermost first: size, reciprocal, and the stride on either side
 
 A fill goes on with 16 bytes of its value, and a conversion with:
@@ -23,13 +24,12 @@ import functools
 import math
 import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memory import DataType
 from memory.dtypes import INTEGERS
 from primitives.engines.device.pieces import (
-    NOWHERE,
     STAGED,
     Loops,
     Piece,
@@ -42,7 +42,11 @@ from primitives.engines.device.source import CHUNK, WARP, WIDEST, Arithmetic, Ki
 from primitives.plan import Loop
 
 _ONCE = Loop(1, 0, 0)
+#: A side is the index of its stride in a loop.
+_SRC, _DST = 1, 2
 _BANK, _BANKS = 4, 32
+#: In the stage, strides of so many bytes count grains instead.
+_GRAINS = 1 << 16
 #: The first leaves the stage as it is.
 _SWIZZLES = range(5, 13)
 #: The least run, and the least piece, whose ragged ends are worth moves of their own.
@@ -84,17 +88,17 @@ class Move(NamedTuple):
 def move(piece: Piece, tiles: Loops = ()) -> Move:
     """The piece in its widest units, repeated over `tiles`."""
     # Only the buffers' spaces and alignments bear on the shape, so many pieces have the same.
-    ends = (
-        min(piece.src, 0),
-        min(piece.dst, 0),
-        piece.src_offset % WIDEST,
-        piece.dst_offset % WIDEST,
+    anywhere = piece._replace(
+        src=min(piece.src, 0),
+        dst=min(piece.dst, 0),
+        src_offset=piece.src_offset % WIDEST,
+        dst_offset=piece.dst_offset % WIDEST,
     )
-    return Move(*piece[:4], _shape(Piece(*ends, *piece[4:]), tiles))
+    return Move(*piece[:4], _shape(anywhere, tiles))
 
 
 def direct_moves(piece: Piece) -> Iterator[Move]:
-    """The piece's move, or those of a body and its ends if only the ends stand against wider units."""
+    """The piece's move, or those of its body and its ends, if the body alone has wider units."""
     run = piece.loops[-1] if piece.loops else _ONCE
     if run.size * piece.dst_size >= _PEELED_RUN and piece.nbytes >= _PEELED_BYTES:
         axis, lanes, least = len(piece.loops) - 1, WIDEST, _lanes(piece, ())
@@ -122,87 +126,133 @@ def _best_swizzle(warps: frozenset[tuple[int, ...]]) -> int:
 
 
 def conflicts(touches: Sequence[int], swizzle: int) -> int:
-    """The turns that one access of a warp takes. It follows the kernel's `swizzled`."""
+    """The turns that one access of a warp takes. It follows the kernel's `place`."""
     words = {offset // _BANK for offset in touches}
     return max(Counter([(w ^ w >> 5 ^ w >> swizzle) % _BANKS for w in words]).values())
 
 
-class _Side(NamedTuple):
-    buffer: int
-    size: int
-    #: The stride of the innermost loop.
-    step: int
-    #: What divides the address at the start of that loop, wherever the other loops stand.
-    alignment: int
-
-
-def _sides(piece: Piece, run: Loop, around: Loops) -> tuple[_Side, _Side]:
-    src = math.gcd(WIDEST, piece.src_offset, *[loop.src for loop in around])
-    dst = math.gcd(WIDEST, piece.dst_offset, *[loop.dst for loop in around])
-    return (
-        _Side(piece.src, piece.src_size, run.src, src),
-        _Side(piece.dst, piece.dst_size, run.dst, dst),
-    )
+def _alignment(piece: Piece, side: int, loops: Iterable[Loop]) -> int:
+    """What divides a side's address, wherever these loops stand."""
+    offset = piece.src_offset if side == _SRC else piece.dst_offset
+    return math.gcd(WIDEST, offset, *[loop[side] for loop in loops])
 
 
 def _lanes(piece: Piece, tiles: Loops) -> int:
-    """How many steps of the innermost loop one unit can hold."""
+    """How many steps of the innermost loop one unit can hold. A source can be read in grains."""
     *around, run = piece.loops or (_ONCE,)
+    for buffer, size, step in (
+        (piece.src, piece.src_size, run.src),
+        (piece.dst, piece.dst_size, run.dst),
+    ):
+        # In the stage elements may lie apart, if each is one grain.
+        if step != size and (buffer != STAGED or size > _BANK):
+            return 1
     lanes = math.gcd(run.size, WIDEST // max(piece.src_size, piece.dst_size))
-    for buffer, size, step, alignment in _sides(piece, run, (*tiles, *around)):
-        if buffer == STAGED:
-            # There elements may lie apart, if each is one grain.
-            if step != size and math.gcd(_BANK, alignment, step) % size:
-                return 1
-        elif buffer != NOWHERE:
-            if step != size or alignment < size:
-                return 1
-            lanes = math.gcd(lanes, alignment // size)
-    return lanes
+    if piece.dst == STAGED:
+        return lanes
+    return math.gcd(lanes, _alignment(piece, _DST, (*tiles, *around)) // piece.dst_size or 1)
+
+
+def _coarsest(piece: Piece, side: int, tiles: Loops) -> Piece:
+    """A copy or a fill, with its run as the element if that is one grain of the stage."""
+    *around, run = piece.loops or (_ONCE,)
+    sizes = piece.src_size * run.size, piece.dst_size * run.size
+    if piece.conversion or run[1:3] != piece[4:6] or _lanes(piece, tiles) < run.size:
+        return piece
+    if math.gcd(_BANK, _alignment(piece, side, around)) % sizes[1]:
+        return piece
+    return Piece(*piece[:4], *sizes, tuple(around), None, piece.value * run.size)
+
+
+class _Access(NamedTuple):
+    """How the stage is reached. See the kernel's `Stage`."""
+
+    grain: int = 0
+    step: int = 0
+    period: int = 0
+    gap: int = 0
+
+    def first_warp(self, loops: Loops, side: int) -> tuple[int, ...]:
+        """Where the first warp's threads put their first grains."""
+        places = [0]
+        for loop in reversed(loops):
+            steps = range(min(loop.size, WARP))
+            places = [at + i * loop[side] for i in steps for at in places][:WARP]
+        split = [divmod(at, _GRAINS) for at in places]
+        return tuple([at + n * self.step + n // (self.period or 1) * self.gap for n, at in split])
+
+
+def _staged(piece: Piece, side: int, tiles: Loops) -> tuple[Piece, int, Loops, _Access]:
+    """The piece as its units see it, their lanes, their loops, and their way into the stage."""
+    piece = _coarsest(piece, side, tiles)
+    lanes, period, gap = _lanes(piece, tiles), 0, 0
+    if len(piece.loops) > 1:
+        # Two loops that only the stage tells apart can be one, and that may widen the units.
+        *around, rows, run = piece.loops
+        skip = rows[side] - run.size * run[side]
+        closed = _with_stride(rows, side, run.size * run[side])
+        fused = piece._replace(loops=(*around, *simplified([closed, run])))
+        if len(fused.loops) < len(piece.loops) and _lanes(fused, tiles) > lanes:
+            piece, lanes, period, gap = fused, _lanes(fused, tiles), run.size, skip
+
+    *around, run = piece.loops or (_ONCE,)
+    size, units = piece.src_size if side == _SRC else piece.dst_size, coarsened(run, lanes)
+    if lanes > 1 and run[side] != size:
+        grain, step = size, run[side]
+    else:
+        aligned = _alignment(piece, side, (*around, units))
+        grain = step = math.gcd(_BANK, aligned, lanes * size, period * size, gap)
+    period = period * size // grain
+    if period == 1:
+        period, step, gap = 0, step + gap, 0
+        units = _with_stride(units, side, lanes * size // grain * step)
+    elif period:
+        units = _with_stride(units, side, lanes * size // grain * _GRAINS)
+    return piece, lanes, (*around, units), _Access(grain, step, period, gap)
+
+
+def _with_stride(loop: Loop, side: int, stride: int) -> Loop:
+    return loop._replace(src=stride) if side == _SRC else loop._replace(dst=stride)
 
 
 @functools.lru_cache(4096)
 def _shape(piece: Piece, tiles: Loops) -> Shape:
-    *around, run = piece.loops or (_ONCE,)
-    lanes = _lanes(piece, tiles)
-    loops = simplified([*around, coarsened(run, lanes)]) or (_ONCE,)
-    if lanes == run.size > 1 and run[1:3] == piece[4:6] and not piece.conversion:
-        # A whole run of bytes is just a larger element, of which a unit may hold several.
-        sizes = piece.src_size * lanes, piece.dst_size * lanes
-        return _shape(Piece(*piece[:4], *sizes, tuple(around), None, piece.value * lanes), tiles)
+    touches: tuple[int, ...] = ()
+    if STAGED in piece[:2]:
+        side = _SRC if piece.src == STAGED else _DST
+        piece, lanes, loops, access = _staged(piece, side, tiles)
+        touches = access.first_warp(loops, side)
+    else:
+        lanes, access = _lanes(piece, tiles), _Access()
+        loops = (*piece.loops[:-1], *[coarsened(run, lanes) for run in piece.loops[-1:]])
+    loops = simplified(loops) or (_ONCE,)
 
-    spaces, grain, step, touches = [], 0, 0, ()
-    for side, (buffer, size, stride, alignment) in enumerate(_sides(piece, run, tiles + loops), 1):
-        width = size * lanes
-        if buffer == STAGED:
-            apart = lanes > 1 and stride != size
-            grain = size if apart else math.gcd(_BANK, width, alignment)
-            step, touches = stride if apart else grain, _first_warp(loops, side)
-            spaces += [Space.STAGE, width]
-        elif buffer == NOWHERE:
-            spaces += [Space.CONSTANT, 0]
-        else:
-            spaces += [Space.LOOSE if alignment % width else Space.ALIGNED, width]
-
+    widths = piece.src_size * lanes, piece.dst_size * lanes
+    aligned = [_alignment(piece, side, tiles + loops) for side in (_SRC, _DST)]
+    src_space, dst_space = map(_space, piece[:2], widths, aligned)
     arithmetic, units = _arithmetic(piece), count(loops)
-    ranks = len(loops), len(tiles)
-    record = struct.pack("<I8BI", units, *spaces, *ranks, grain, arithmetic, step)
+    record = struct.pack(
+        "<I4B4BHBxIi",
+        units,
+        *(src_space, widths[0], dst_space, widths[1]),
+        *(len(loops), len(tiles), access.grain, arithmetic),
+        *(access.step, math.gcd(_BANK, aligned[0], widths[0])),
+        *(access.period and -(-(1 << 32) // access.period), access.gap),
+    )
     record += b"".join([_loop(*loop[:3]) for loop in reversed(tiles + loops)])
     operands: tuple[Operand, ...] = ()
     if piece.conversion:
-        record, operands = _with_conversion(record, piece, resized(run, lanes), tiles + loops)
+        run = resized(piece.loops[-1] if lanes > 1 else _ONCE, lanes)
+        record, operands = _with_conversion(record, piece, run, tiles + loops)
     elif piece.value:
         record += piece.value * (WIDEST // len(piece.value))
-    return Shape(record, operands, -(-units // CHUNK), arithmetic, max(spaces[1::2]), touches)
+    return Shape(record, operands, -(-units // CHUNK), arithmetic, max(widths), touches)
 
 
-def _first_warp(loops: Loops, side: int) -> tuple[int, ...]:
-    offsets = [0]
-    for loop in reversed(loops):
-        offsets = [at + i * loop[side] for i in range(min(loop.size, WARP)) for at in offsets][
-            :WARP
-        ]
-    return tuple(offsets)
+def _space(buffer: int, width: int, alignment: int) -> Space:
+    if buffer < 0:
+        return Space.STAGE if buffer == STAGED else Space.CONSTANT
+    return Space.LOOSE if alignment % width else Space.ALIGNED
 
 
 def _loop(size: int, src: int, dst: int) -> bytes:
@@ -233,7 +283,7 @@ def _with_conversion(
     source, target, columns = piece.conversion
     in_f64 = _arithmetic(piece) is Arithmetic.IN_F64
     pitch = 16 if in_f64 else 8
-    steps = (lanes.src_scale * pitch, lanes.dst_scale * pitch) if lanes.size > 1 else (0, 0)
+    steps = lanes.src_scale * pitch, lanes.dst_scale * pitch
     varies = columns is not None and (any(steps) or any(any(loop[3:]) for loop in loops))
     types = _kind(source), source.itemsize, _kind(target), target.itemsize
     record += struct.pack("<6B2x2i", *types, lanes.size, varies, *steps)

@@ -57,8 +57,11 @@ class Piece(NamedTuple):
             src, dst = conversion.columns
             columns = src + steps * loop.src_scale, dst + steps * loop.dst_scale
             conversion = conversion._replace(columns=columns)
-        offsets = self.src_offset + steps * loop.src, self.dst_offset + steps * loop.dst
-        return Piece(self.src, self.dst, *offsets, *self[4:7], conversion, self.value)
+        return self._replace(
+            src_offset=self.src_offset + steps * loop.src,
+            dst_offset=self.dst_offset + steps * loop.dst,
+            conversion=conversion,
+        )
 
     def part(self, axis: int, start: int, size: int) -> Piece:
         """The piece with one loop limited to `size` steps from `start`."""
@@ -97,11 +100,11 @@ def pieces_of(plan: Plan, phases: Sequence[int]) -> Iterator[Piece]:
     """The plan's work, for buffers whose origins lie `phases` bytes past a multiple of `WIDEST`."""
     for nest in plan.nests():
         if nest.size:
-            for piece in _convert(plan, normalise(nest), phases):
+            for piece in _from_nest(plan, normalise(nest), phases):
                 yield from _within_limit(piece)
 
 
-def _convert(plan: Plan, nest: Nest, phases: Sequence[int]) -> Iterator[Piece]:
+def _from_nest(plan: Plan, nest: Nest, phases: Sequence[int]) -> Iterator[Piece]:
     dst, target = len(plan.srcs) + nest.dst, plan.dsts[nest.dst].dtype
     dst_offset, size = nest.dst_offset + phases[dst], target.itemsize
     if nest.src is None:
@@ -124,8 +127,8 @@ def _fills(piece: Piece, value: bytes) -> Iterator[Piece]:
         value = value[:1]
     size = math.gcd(WIDEST, len(value), piece.dst_offset, *[loop.dst for loop in loops])
     for at in range(0, len(value), size):
-        part = {"dst_offset": piece.dst_offset + at, "value": value[at : at + size]}
-        yield piece._replace(dst_size=size, loops=simplified(loops), **part)  # type: ignore[arg-type]
+        offset, part = piece.dst_offset + at, value[at : at + size]
+        yield piece._replace(dst_offset=offset, dst_size=size, loops=simplified(loops), value=part)
 
 
 def _within_limit(piece: Piece) -> Iterator[Piece]:

@@ -16,7 +16,7 @@ WIDEST = 16
 #: A block's shared memory: one widest chunk for each warp.
 STAGE_BYTES = WARPS * CHUNK * WIDEST
 #: The fixed parts of the records in a table.
-TABLE_WORDS, GROUP_WORDS, MOVE_WORDS, SHAPE_WORDS, LOOP_WORDS = 2, 6, 6, 4, 4
+TABLE_WORDS, GROUP_WORDS, MOVE_WORDS, SHAPE_WORDS, LOOP_WORDS = 2, 6, 6, 6, 4
 
 
 class Space(enum.IntEnum):
@@ -24,7 +24,7 @@ class Space(enum.IntEnum):
 
     #: In device memory, on a multiple of the unit's width.
     ALIGNED = 0
-    #: In device memory, off the alignment of its own elements.
+    #: In device memory, off that alignment.
     LOOSE = 1
     STAGE = 2
     #: In the table, for a fill.

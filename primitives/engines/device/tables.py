@@ -126,7 +126,8 @@ def _packed(staged: list[Group], direct: list[Move], room: int) -> Iterator[list
     moves: list[Move] = []
     shapes: set[Shape] = set()
     used = chunks = 0
-    for item in *staged, *direct:
+    items: list[Group | Move] = [*staged, *direct]
+    for item in items:
         if isinstance(item, Group):
             added, header, more = item.moves, _GROUP, item.blocks * WARPS
         else:

@@ -71,8 +71,11 @@ DEVICE void decode_floats(float* x, const u32* codes, Type type) {
 }
 
 // The greatest integer may have no real of its own, but `above`, the power of two after it, has.
-#define ROUNDED(x, integer, above, least, most) \
-  ((x) >= (above) ? (most) : (x) > (least) ? (integer)rint(x) : (x) == (x) ? (integer)(least) : 0)
+#define CLAMPED(whole, integer, above, least, most) \
+  (whole >= above    ? (most)                       \
+   : whole > (least) ? (integer)whole               \
+   : whole == whole  ? (integer)(least)             \
+                     : 0)
 
 DEVICE void encode_floats(u32* codes, const float* x, Type type) {
   const float above = power_of_two(precision(type));
@@ -82,9 +85,9 @@ DEVICE void encode_floats(u32* codes, const float* x, Type type) {
     const float least = type.kind == SIGNED ? -above : 0;
     EACH(u) codes[u] = x[u] == x[u] ? (i32)rint(fmin(fmax(x[u], least), above - 1)) : 0;
   } else if (type.kind == SIGNED) {
-    EACH(u) codes[u] = ROUNDED(x[u], i32, above, -above, 0x7fffffff);
+    EACH(u) codes[u] = CLAMPED(rint(x[u]), i32, above, -above, 0x7fffffff);
   } else if (type.kind == UNSIGNED) {
-    EACH(u) codes[u] = ROUNDED(x[u], u32, above, 0, 0xffffffff);
+    EACH(u) codes[u] = CLAMPED(rint(x[u]), u32, above, 0, 0xffffffff);
   } else if (type.kind == BF16) {
     EACH(u) codes[u] = narrow(x[u], BF16_FORMAT);
   } else if (type.kind == F16) {
@@ -124,9 +127,9 @@ DEVICE void decode_doubles(double* x, const u64* codes, Type type) {
 DEVICE void encode_doubles(u64* codes, const double* x, Type type) {
   const double above = power_of_two(precision(type));
   if (type.kind == SIGNED) {
-    EACH(u) codes[u] = ROUNDED(x[u], i64, above, -above, (i64)greatest(type));
+    EACH(u) codes[u] = CLAMPED(rint(x[u]), i64, above, -above, (i64)greatest(type));
   } else if (type.kind == UNSIGNED) {
-    EACH(u) codes[u] = ROUNDED(x[u], u64, above, 0, greatest(type));
+    EACH(u) codes[u] = CLAMPED(rint(x[u]), u64, above, 0, greatest(type));
   } else if (type.size == 8) {
     EACH(u) codes[u] = as_long(x[u]);
   } else {

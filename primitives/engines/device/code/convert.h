@@ -28,43 +28,45 @@ DEVICE void convert_integers(Unit* out, Unit* in, const Conversion* c) {
   }
 }
 
+DEVICE u64 operand(Record address, u32 at, u32 step, u32 lane) {
+  return pair_at(address) + (i64)(i32)(at + lane * step);
+}
+
 DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); }
 
-// The two precisions differ only in their types. C has no templates.
-#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, widest)                \
-  DEVICE void name(Unit* out, Unit* in, const Conversion* c) {                                  \
-    Real src_zero[UNITS], ratio[UNITS], dst_zero[UNITS], x[UNITS];                              \
-    Code codes[UNITS];                                                                          \
-    if (!c->varies) {                                                                           \
-      const Real shared_ratio = real_at(c->src, 0) / real_at(c->dst, 0);                        \
-      EACH(u) {                                                                                 \
-        src_zero[u] = real_at(c->src, 1), dst_zero[u] = real_at(c->dst, 1);                     \
-        ratio[u] = shared_ratio;                                                                \
-      }                                                                                         \
-    }                                                                                           \
-    ROLLED for (i32 lane = 0; lane < (i32)c->lanes; ++lane) {                                   \
-      if (c->varies && (lane == 0 || c->src_step || c->dst_step)) {                             \
-        const u64 srcs = pair_at(c->src) + (i64)(lane * c->src_step);                           \
-        const u64 dsts = pair_at(c->dst) + (i64)(lane * c->dst_step);                           \
-        EACH(u) {                                                                               \
-          const Real2 src = *(GLOBAL Real2*)(srcs + (i64)c->at.src[u]);                         \
-          const Real2 dst = *(GLOBAL Real2*)(dsts + (i64)c->at.dst[u]);                         \
-          src_zero[u] = src.y, ratio[u] = src.x / dst.x, dst_zero[u] = dst.y;                   \
-        }                                                                                       \
-      }                                                                                         \
-      EACH(u) codes[u] = take(in + u, min(c->from.size, widest));                               \
-      decode(x, codes, c->from);                                                                \
-      EACH(u) x[u] = (x[u] - src_zero[u]) * ratio[u] + dst_zero[u];                             \
-      encode(codes, x, c->to);                                                                  \
-      EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                                 \
-    }                                                                                           \
+// The two precisions differ only in their types, and C has no templates. A unit has at most two
+// lanes in f64, so there operands are not worth the registers that would keep them.
+#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode)                      \
+  DEVICE void name(Unit* out, Unit* in, const Conversion* c) {                                \
+    const u32 widest = sizeof(Code);                                                          \
+    Real src_zero[UNITS], ratio[UNITS], dst_zero[UNITS], x[UNITS];                            \
+    Code codes[UNITS];                                                                        \
+    ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {                                      \
+      EACH(u) codes[u] = take(in + u, min(c->from.size, widest));                             \
+      decode(x, codes, c->from);                                                              \
+      const bool stale = widest == 8 || lane == 0 || c->src_step || c->dst_step;              \
+      if (stale && c->varies) {                                                               \
+        EACH(u) {                                                                             \
+          const Real2 src = *GLOBAL(Real2, operand(c->src, c->at.src[u], c->src_step, lane)); \
+          const Real2 dst = *GLOBAL(Real2, operand(c->dst, c->at.dst[u], c->dst_step, lane)); \
+          src_zero[u] = src.y, ratio[u] = src.x / dst.x, dst_zero[u] = dst.y;                 \
+        }                                                                                     \
+      } else if (stale) {                                                                     \
+        const Real common = real_at(c->src, 0) / real_at(c->dst, 0);                          \
+        EACH(u) src_zero[u] = real_at(c->src, 1), dst_zero[u] = real_at(c->dst, 1);           \
+        EACH(u) ratio[u] = common;                                                            \
+      }                                                                                       \
+      EACH(u) x[u] = (x[u] - src_zero[u]) * ratio[u] + dst_zero[u];                           \
+      encode(codes, x, c->to);                                                                \
+      EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                               \
+    }                                                                                         \
   }
 
-DEFINE_CONVERT(convert_floats, float, float2, u32, float_at, decode_floats, encode_floats, 4u)
+DEFINE_CONVERT(convert_floats, float, float2, u32, float_at, decode_floats, encode_floats)
 
 #if ARITHMETIC >= IN_F64
 DEVICE double double_at(Record words, u32 index) { return as_double(pair_at(words + 2 * index)); }
-DEFINE_CONVERT(convert_doubles, double, double2, u64, double_at, decode_doubles, encode_doubles, 8u)
+DEFINE_CONVERT(convert_doubles, double, double2, u64, double_at, decode_doubles, encode_doubles)
 #endif
 
 DEVICE void convert(Unit* units, u32 arithmetic, const Conversion* c) {

@@ -6,7 +6,7 @@
 #define DEVICE static inline __attribute__((always_inline))
 #define KERNEL __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
 #define PARAMETER const
-#define GLOBAL __global
+#define GLOBAL(type, address) ((__global type*)(address))
 #define SHARED __local
 #define SHARED_ARRAY __local
 #define THREAD ((u32)get_local_id(0))
@@ -21,7 +21,7 @@ typedef ulong u64;
 #define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
 // Without this, taking the table's address would copy it for each thread.
 #define PARAMETER const __grid_constant__
-#define GLOBAL
+#define GLOBAL(type, address) ((type*)__cvta_global_to_generic(address))
 #define SHARED
 #define SHARED_ARRAY __shared__
 #define THREAD threadIdx.x

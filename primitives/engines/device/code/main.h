@@ -1,5 +1,6 @@
-// The kernel. Its one argument is a table of groups of moves; a move is strided loops around a
-// unit. A warp does one chunk of one move at a time, so it never diverges in the table.
+// The kernel. Its one argument is a table of groups of moves (see tables.py and moves.py); a move
+// is strided loops around a unit. A warp does one chunk of one move at a time, so it never diverges
+// in the table.
 //
 // The moves of a direct group go straight from sources to destinations, and each block takes the
 // next chunks. In a staged group each block takes one tile: some moves fill the stage, and after
@@ -12,7 +13,8 @@ DEVICE void run_chunk(Record table, Record move, u32 chunk, u32 tile, Stage stag
   const u32 dst_space = byte_of(shape[1], 2), dst_width = byte_of(shape[1], 3);
   const u32 inner = byte_of(shape[2], 0), outer = byte_of(shape[2], 1);
   const Record extra = loops + LOOP_WORDS * (inner + outer);
-  stage.grain = byte_of(shape[2], 2), stage.step = shape[3];
+  stage.grain = byte_of(shape[2], 2), stage.step = shape[3] & 0xffff;
+  stage.period_reciprocal = shape[4], stage.gap = shape[5];
 
   const Offsets at = locate(loops, inner, outer, first, count, tile);
   Unit units[UNITS];
@@ -24,8 +26,8 @@ DEVICE void run_chunk(Record table, Record move, u32 chunk, u32 tile, Stage stag
   } else if (src_space == CONSTANT) {
     EACH(u) units[u].x = extra[0], units[u].y = extra[1];
     EACH(u) units[u].z = extra[2], units[u].w = extra[3];
-  } else if (ARITHMETIC) {
-    load_loose(units, pair_at(move + 2), at.src, src_width);
+  } else {
+    load_loose(units, pair_at(move + 2), at.src, src_width, byte_of(shape[3], 2));
   }
 
   const u32 arithmetic = byte_of(shape[2], 3);
@@ -45,7 +47,7 @@ DEVICE void run_chunk(Record table, Record move, u32 chunk, u32 tile, Stage stag
     store_global(units, live, pair_at(move + 4), at.dst, dst_width);
   } else if (dst_space == STAGE) {
     store_staged(units, live, stage, move[4], at.dst, dst_width);
-  } else if (ARITHMETIC) {
+  } else if (ARITHMETIC) {  // A copy's units are as narrow as need be.
     store_loose(units, live, pair_at(move + 4), at.dst, dst_width);
   }
 }

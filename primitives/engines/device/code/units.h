@@ -55,8 +55,10 @@ DEVICE void settle(Unit* unit, u32 width) {
 }
 
 // `live` has a bit for each of the thread's units that lies before the end.
-#define EACH_LIVE(u) EACH(u) if (live >> u & 1)
-#define AT(type, u) (*(GLOBAL type*)(base + (i64)at[u]))
+#define EACH_LIVE(u) \
+  EACH(u)            \
+    if (live >> u & 1)
+#define AT(type, u) (*GLOBAL(type, base + (i64)at[u]))
 
 DEVICE void load_global(Unit* units, u64 base, const i32* at, u32 width) {
   if (width == 16) {
@@ -93,50 +95,58 @@ DEVICE void store_global(const Unit* units, u32 live, u64 base, const i32* at, u
   }
 }
 
-// Elements that are off their own alignment go byte by byte.
-DEVICE void load_loose(Unit* units, u64 base, const i32* at, u32 width) {
-  ROLLED for (u32 i = 0; i < width; ++i, ++base) { EACH(u) roll(units + u, 1, AT(u8, u)); }
+// Does a statement for each grain `i` in a unit, with `Grain` as the type of that size.
+#define GRAINS(type, width, statement)                                         \
+  {                                                                            \
+    typedef type Grain;                                                        \
+    ROLLED for (u32 i = 0; i < width / (u32)sizeof(Grain); ++i) { statement; } \
+  }
+#define EACH_GRAIN(size, width, statement) \
+  if (size == 4) {                         \
+    GRAINS(u32, width, statement);         \
+  } else if (size == 2) {                  \
+    GRAINS(u16, width, statement);         \
+  } else {                                 \
+    GRAINS(u8, width, statement);          \
+  }
+#define LOOSELY(u) (&AT(Grain, u))[i]
+
+// A source that is less aligned than its destination is read in grains. The first grains bring
+// whole sectors into the cache, so the others do not wait for memory again.
+DEVICE void load_loose(Unit* units, u64 base, const i32* at, u32 width, u32 grain) {
+  EACH_GRAIN(grain, width, EACH(u) roll(units + u, sizeof(Grain), LOOSELY(u)));
   EACH(u) settle(units + u, width);
 }
 
+// Only for a converted element that is off its own alignment.
 DEVICE void store_loose(Unit* units, u32 live, u64 base, const i32* at, u32 width) {
-  ROLLED for (u32 i = 0; i < width; ++i, ++base) { EACH_LIVE(u) AT(u8, u) = roll(units + u, 1, 0); }
+  GRAINS(u8, width, EACH_LIVE(u) LOOSELY(u) = roll(units + u, 1, 0));
 }
 
-// The stage is a block's shared memory. There a unit is grains of up to 4 bytes, `step` apart.
+// The stage is a block's shared memory. There a unit is grains of up to 4 bytes, `step` apart, and
+// a `gap` further after each period: so a unit can hold several short rows, or parts of them.
 typedef struct {
   SHARED u8* bytes;
-  u32 swizzle, grain, step;
+  u32 swizzle, grain, step, period_reciprocal;
+  i32 gap;
 } Stage;
 
-// Permutes the 32 banks within each row of the stage, so that a column spreads over all of them.
-DEVICE u32 swizzled(u32 offset, u32 swizzle) {
-  return offset ^ ((offset >> 5 ^ offset >> swizzle) & 31 * 4);
+// The low half of `at` counts bytes, and the high half grains that are yet to be placed.
+DEVICE u32 place(Stage stage, u32 base, u32 at, u32 index) {
+  const u32 grain = (at >> 16) + index;
+  const u32 offset = base + (at & 0xffff) + grain * stage.step +
+                     mul_hi(grain, stage.period_reciprocal) * stage.gap;
+  // The 32 banks are permuted within each row of the stage, so that a column spreads over them.
+  return offset ^ ((offset >> 5 ^ offset >> stage.swizzle) & 31 * 4);
 }
 
-#define STAGED(type, u) (*(SHARED type*)(stage.bytes + swizzled(base + at[u], stage.swizzle)))
+#define STAGED(u) (*(SHARED Grain*)(stage.bytes + place(stage, base, at[u], i)))
 
 DEVICE void load_staged(Unit* units, Stage stage, u32 base, const i32* at, u32 width) {
-  ROLLED for (u32 done = 0; done < width; done += stage.grain, base += stage.step) {
-    if (stage.grain == 4) {
-      EACH(u) roll(units + u, 4, STAGED(u32, u));
-    } else if (stage.grain == 2) {
-      EACH(u) roll(units + u, 2, STAGED(u16, u));
-    } else {
-      EACH(u) roll(units + u, 1, STAGED(u8, u));
-    }
-  }
+  EACH_GRAIN(stage.grain, width, EACH(u) roll(units + u, sizeof(Grain), STAGED(u)));
   EACH(u) settle(units + u, width);
 }
 
 DEVICE void store_staged(Unit* units, u32 live, Stage stage, u32 base, const i32* at, u32 width) {
-  ROLLED for (u32 done = 0; done < width; done += stage.grain, base += stage.step) {
-    if (stage.grain == 4) {
-      EACH_LIVE(u) STAGED(u32, u) = roll(units + u, 4, 0);
-    } else if (stage.grain == 2) {
-      EACH_LIVE(u) STAGED(u16, u) = roll(units + u, 2, 0);
-    } else {
-      EACH_LIVE(u) STAGED(u8, u) = roll(units + u, 1, 0);
-    }
-  }
+  EACH_GRAIN(stage.grain, width, EACH_LIVE(u) STAGED(u) = roll(units + u, sizeof(Grain), 0));
 }

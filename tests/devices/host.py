@@ -1,0 +1,69 @@
+"""A device engine that runs the CUDA engine's tables and kernel source on the host.
+
+It is there to check alignment, which the SYCL engine's CPU device forgives. It says nothing of
+the CUDA driver.
+"""
+
+import ctypes
+import subprocess
+from pathlib import Path
+
+from memory.buffers import address_of, allocate
+from primitives.engines.device.engine import Allocation, DeviceEngine, pointer
+from primitives.engines.device.source import VARIANTS, kernel_source
+from primitives.engines.device.streams import DeviceStream
+
+_FLAGS = "-std=c++20 -O1 -shared -fPIC -ffp-contract=off -fno-strict-aliasing -fsanitize=alignment"
+
+
+class _Now(DeviceStream):
+    """A stream whose work has always ended, and so its own event."""
+
+    def _follow(self, events):
+        pass
+
+    def _record(self):
+        return self
+
+    def has_passed(self):
+        return True
+
+    def wait(self):
+        self._ledger.release()
+
+
+class HostEngine(DeviceEngine):
+    name = "host"
+    capacities = (4096, 32760)
+
+    def __init__(self, folder):
+        super().__init__(0)
+        header, library = Path(__file__).with_name("host.hpp"), folder / "kernel.so"
+        source = f"{header.read_text()}\n{kernel_source(VARIANTS[-1], ())}\nDEFINE_LAUNCH()"
+        # Linked apart, so that the header's handler takes the place of the sanitizer's library.
+        compile_ = ["g++", *_FLAGS.split(), "-c", "-x", "c++", "-", "-o", folder / "kernel.o"]
+        subprocess.run(compile_, input=source, text=True, check=True)
+        subprocess.run(["g++", "-shared", folder / "kernel.o", "-o", library], check=True)
+        self._run = ctypes.CDLL(str(library)).launch
+        self._run.argtypes = ctypes.c_void_p, ctypes.c_uint32
+        self._run.restype = ctypes.c_char_p
+
+    def _new_stream(self):
+        return _Now(self.device, 0, self._ledger)
+
+    _default_stream = _new_stream
+    _wrap = _fence = None
+
+    def _allocate(self, nbytes, zeroed):
+        buffer = allocate(nbytes, zeroed=zeroed)
+        return Allocation(address_of(buffer), buffer)
+
+    def _copy(self, dst, src, nbytes, on):
+        ctypes.memmove(pointer(dst), pointer(src), nbytes)
+
+    def _build(self, source):
+        return self._run
+
+    def _launch(self, program, table, blocks, on):
+        fault = program(address_of(table), blocks)
+        assert not fault, fault.decode()

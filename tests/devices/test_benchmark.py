@@ -1,0 +1,25 @@
+"""The device benchmark's own logic. Speed is not judged here."""
+
+import pytest
+
+from benchmarks import gpu
+from benchmarks.timing import timer
+
+
+def test_it_checks_and_times_a_device(device, capsys):
+    assert gpu.main(["--engine", device.name, "tiny"]) == 0
+    assert "\ntiny " in capsys.readouterr().out
+
+
+def test_a_wrong_result_ends_it(device, monkeypatch):
+    monkeypatch.setattr(gpu, "our_way", lambda *_: timer(lambda: None))
+    with pytest.raises(SystemExit, match="tiny: our result differs"):
+        gpu.main(["--engine", device.name, "tiny"])
+
+
+def test_each_problem_has_the_targets_of_its_kind():
+    times = dict.fromkeys(["torch", "torch.cat", "cupy"], 1.0)
+    found = {problem.name: dict(gpu.targets(problem, times)) for problem in gpu.problems()}
+    assert found["tiny"] == {"torch": 1, "cupy": 1}
+    assert found["many-rows"] == found["xyz-columns"] == {"torch": 1, "cupy": 1, "torch.cat": 2}
+    assert all(targets["copy"] == 0.9 for name, targets in found.items() if "-x" in name)

@@ -1,0 +1,34 @@
+"""The CUDA kernels compile, which needs no GPU."""
+
+import re
+
+import pytest
+
+from primitives.engines.device.source import VARIANTS, entry_point, kernel_source
+from tests.devices.support import need
+
+
+@pytest.fixture(scope="module")
+def module():
+    return need("nvrtc", "primitives.engines.cuda")
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+def test_every_kernel_builds_with_no_spills(module, variant, architecture):
+    capacities = module.CudaEngine.capacities
+    source = kernel_source(variant, capacities)
+    # A build from NVRTC's cache would come with no report.
+    cubin, log = module.compile_cubin(source, architecture, "--ptxas-options=-v", "--no-cache")
+    frames = re.findall(
+        r"properties for (\w+)\n.* (\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes",
+        log,
+    )
+    assert sorted(frames) == sorted((entry_point(size), "0", "0", "0") for size in capacities)
+    assert cubin.startswith(b"\x7fELF")
+    assert "warning" not in log
+
+
+def test_a_failed_build_gives_the_compilers_words(module):
+    with pytest.raises(RuntimeError, match=r"sm_80.*nonsense"):
+        module.compile_cubin("nonsense here;", 80)
