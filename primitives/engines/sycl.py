@@ -107,7 +107,15 @@ class SyclEngine(DeviceEngine):
 
     def _build(self, source: str) -> Any:
         options = "-cl-fp32-correctly-rounded-divide-sqrt"
-        program = dpctl.program.create_program_from_source(self._private.handle, source, options)
+        try:
+            program = dpctl.program.create_program_from_source(
+                self._private.handle, source, options
+            )
+        except dpctl.program.SyclProgramCompilationError as error:  # It comes with no words.
+            raise RuntimeError(
+                f"{self._device.name} cannot build the kernel. It needs correctly rounded "
+                "division, and fp64 to convert 64-bit types"
+            ) from error
         return program.get_sycl_kernel(entry_point(*self.capacities))
 
     def _launch(self, program: Any, table: Array, blocks: int, on: DeviceStream) -> None:

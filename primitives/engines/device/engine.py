@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import atexit
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -49,8 +50,9 @@ class DeviceEngine(Engine):
         self._captured: dict[int, Allocation] = {}
         self._resident = functools.lru_cache(_RESIDENT_OPERANDS)(self._make_resident)
         FENCES.setdefault(self.device, self._fence)
-        # The interpreter frees all buffers as it ends.
+        # The interpreter frees all buffers as it ends. A forked child has no work of its own.
         atexit.register(self._ledger.drain)
+        os.register_at_fork(after_in_child=lambda: atexit.unregister(self._ledger.drain))
 
     def compile(self, plan: Plan) -> Kernel:
         return DeviceKernel(self, plan)
