@@ -130,8 +130,13 @@ class _Scheduler:
         tile = self._tile(width, len(pieces), self.processor.l1 // 4 if detours else self._block())
         tile = max(tile, *[piece.least_rows for piece in pieces])
         staged = detours or any(piece.conversion for piece in pieces)
-        room = _STAGEABLE if staged else native.STAGING_BYTES
-        tile = min(tile, power_of_two(room // width), counts[-1])
+        most = max((_STAGEABLE if staged else native.STAGING_BYTES) // width, 1)
+        # A second tile would be a short one.
+        tile = (
+            counts[-1]
+            if counts[-1] < min(2 * tile, most)
+            else min(tile, power_of_two(most), counts[-1])
+        )
 
         staging = Staging(tile, vector)
         pieces, streams = staging.stream(pieces) if detours else (pieces, [])

@@ -14,6 +14,7 @@ from primitives.plan import Loop, Run
 
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 _MAX_COLUMNS = 256
+_MAX_SHARES = 16
 _MAX_WOVEN_BYTES = 16 * LINE
 
 
@@ -66,9 +67,11 @@ class Stages:
         """Moves one run of each of `runs` in every row."""
         if suits_transpose(len(runs), max(TRANSPOSABLE), self._vector, gathers=False):
             runs = self._columns(self._columns(runs, gathers=True), gathers=False)
+        if self._vector == LINE and len({run.src for run in runs}) < len(runs):
+            runs = self._deal(runs)
         rest = []
         for row in _side_by_side(runs, gathers=True):
-            for stretch in self._stretches(row):
+            for stretch in self._stretches(row, _MAX_WOVEN_BYTES):
                 if not self._try_weave(stretch):
                     rest += stretch
         if rest:
@@ -93,18 +96,33 @@ class Stages:
             self._builder.bands(list(alike), band if len(runs) > 1 else self._tile)
             self.kernels.append("runs")
 
-    def _stretches(self, row: list[Run]) -> Iterator[list[Run]]:
-        """Stretches of short runs, and each long run by itself."""
+    def _stretches(self, row: list[Run], limit: int) -> Iterator[list[Run]]:
+        """Stretches of short runs that hold up to `limit` bytes, and each long run by itself."""
         stretch: list[Run] = []
         nbytes = 0
         for run in row:
-            weight = run.nbytes if run.nbytes < self._vector else _MAX_WOVEN_BYTES
-            if stretch and nbytes + weight > _MAX_WOVEN_BYTES:
+            weight = run.nbytes if run.nbytes < self._vector else limit
+            if stretch and nbytes + weight > limit:
                 yield stretch
                 stretch, nbytes = [], 0
             stretch.append(run)
             nbytes += weight
         yield stretch
+
+    def _deal(self, runs: Sequence[Run]) -> list[Run]:
+        """Deals out short runs that share a vector of their source, and returns the other runs."""
+        rest = [run for run in runs if run.dst_strides[-1] != run.nbytes]
+        dense = [run for run in runs if run.dst_strides[-1] == run.nbytes]
+        for row in _side_by_side(dense, gathers=False):
+            for stretch in self._stretches(row, LINE):
+                for first in range(0, len(stretch), _MAX_SHARES):
+                    shares = stretch[first : first + _MAX_SHARES]
+                    if len(shares) < 2:
+                        rest += shares
+                    else:
+                        self._builder.deal(shares)
+                        self.kernels.append("deal")
+        return rest
 
     def _try_weave(self, runs: list[Run]) -> bool:
         """Weaves the runs if that is cheaper than a move for each, or two for an odd length."""

@@ -114,7 +114,7 @@ def _stretches(piece: Piece, sides: Sides | None, vector: int, streaming: bool) 
         return (_WHOLE_LINES, _WHOLE_LINES) if dst < vector // 2 else (16 * LINE, 16 * LINE)
     if piece.conversion:
         # The wider side is the one that is converted, which goes best in long rows.
-        return (32 * LINE, _WHOLE_LINES) if src >= dst else (_WHOLE_LINES, 32 * LINE)
+        return (32 * LINE, LINE * dst) if src >= dst else (LINE * src, 32 * LINE)
     # A transpose touches each line once, so its tile need not fit L1.
     side = min(256 * dst, 16 * LINE)
     if not streaming:

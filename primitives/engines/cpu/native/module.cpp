@@ -155,6 +155,8 @@ void bind_builder(nb::module_& m) {
            })
       .def("columns", [](Builder& self, std::vector<RunFields> runs,
                          bool gathers) { add_columns(self.sweep(), to_runs(runs), gathers); })
+      .def("deal", [](Builder& self,
+                      std::vector<RunFields> runs) { add_deal(self.sweep(), to_runs(runs)); })
       .def("weave", [](Builder& self, std::vector<RunFields> runs,
                        double budget) { return add_weave(self.sweep(), to_runs(runs), budget); })
       .def("finish", &Builder::finish);

@@ -37,4 +37,7 @@ void add_columns(Sweep& sweep, const std::vector<Run>& runs, bool gathers);
 // take more than `budget` loads and stores.
 bool add_weave(Sweep& sweep, const std::vector<Run>& runs, double budget);
 
+// Runs that lie side by side within a vector of the source, and are each dense in a destination.
+void add_deal(Sweep& sweep, const std::vector<Run>& runs);
+
 }  // namespace primitives

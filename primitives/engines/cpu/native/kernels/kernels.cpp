@@ -15,6 +15,7 @@
                                   .fence = fence,         \
                                   .transpose = transpose, \
                                   .convert = convert,     \
+                                  .deal = kDeal,          \
                                   .shufflers = {kBestShuffler, kByteShuffler}};
 
 namespace primitives {

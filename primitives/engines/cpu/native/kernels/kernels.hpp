@@ -82,6 +82,16 @@ struct Lane {
   Index dst_step, repeats;
 };
 
+// A weave's mirror: `period` source rows make one vector, and each destination takes its share.
+struct Deal {
+  const Byte* src;
+  Index src_stride, span, rows, period;  // `span` bytes of each row are dealt
+  Byte* dsts[kMaxWindows];
+  const Index* widths;
+  const Byte* picks;  // [destination][byte of its share]: a byte of the vector
+  int count;
+};
+
 struct Shuffler {
   Index width;    // of the destination vector
   Index window;   // of each load
@@ -114,6 +124,7 @@ struct Kernels {
   void (*fence)();
   void (*transpose)(const Transposition&);
   void (*convert)(const Conversion&);
+  void (*deal)(const Deal&);  // null without masked stores
   // The best first. The last one moves single bytes.
   Shuffler shufflers[2];
 };

@@ -3,6 +3,8 @@
 // A `Picker` takes one window's bytes into their places. Its tables stay in registers.
 #pragma once
 
+#include <cstddef>
+
 #include "simd.hpp"
 
 namespace primitives {
@@ -99,7 +101,48 @@ void weave_bytes(const Lane& lane) {
                      : weave<Picker<64>>)(lane);
 }
 constexpr Shuffler kByteShuffler{kVector, 64, 1, weave_bytes}, kBestShuffler = kByteShuffler;
+
+// A narrower store straddles lines less often, so `Share` is the least that holds every share.
+template <int Share, int Count = 2>
+void deal_shares(const Deal& deal) {
+  if constexpr (Count < kMaxWindows) {
+    if (deal.count > Count) return deal_shares<Share, Count + 1>(deal);
+  }
+  __m512i picks[Count];
+  Byte* dsts[Count];
+  Index widths[Count];
+  UNROLL for (int k = 0; k < Count; ++k) picks[k] = load<__m512i>(deal.picks + k * kLine),
+                                         dsts[k] = deal.dsts[k], widths[k] = deal.widths[k];
+  const Byte* const src = deal.src;
+  const Index stride = deal.src_stride, rows = deal.rows;
+  // Whole periods, and then what is left as one shorter period.
+  for (Index row = 0, period = deal.period; row < rows; period = rows - row) {
+    const __mmask64 present = _bzhi_u64(~0ull, (period - 1) * stride + deal.span);
+    std::uint64_t shares[Count];
+    UNROLL for (int k = 0; k < Count; ++k) shares[k] = _bzhi_u64(~0ull, period * widths[k]);
+    for (; row + period <= rows; row += period) {
+      const __m512i vector = _mm512_maskz_loadu_epi8(present, src + row * stride);
+      UNROLL for (int k = 0; k < Count; ++k) {
+        const __m512i x = _mm512_permutexvar_epi8(picks[k], vector);
+        Byte* dst = dsts[k] + row * widths[k];
+        if constexpr (Share == 16) _mm_mask_storeu_epi8(dst, shares[k], _mm512_castsi512_si128(x));
+        if constexpr (Share == 32)
+          _mm256_mask_storeu_epi8(dst, shares[k], _mm512_castsi512_si256(x));
+        if constexpr (Share == 64) _mm512_mask_storeu_epi8(dst, shares[k], x);
+      }
+    }
+  }
+}
+
+void deal(const Deal& deal) {
+  Index widest = 0;
+  for (int k = 0; k < deal.count; ++k) widest = deal.widths[k] > widest ? deal.widths[k] : widest;
+  widest *= deal.period;
+  (widest <= 16 ? deal_shares<16> : widest <= 32 ? deal_shares<32> : deal_shares<64>)(deal);
+}
+constexpr auto kDeal = deal;
 #else
+constexpr std::nullptr_t kDeal = nullptr;
 constexpr Shuffler kByteShuffler{kVector, BytePicker::window, BytePicker::granule,
                                  weave<BytePicker>};
 constexpr Shuffler kBestShuffler{kVector, WordPicker::window, WordPicker::granule,
