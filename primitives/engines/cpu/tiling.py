@@ -25,10 +25,15 @@ class Sides(NamedTuple):
     across: list[Loop]
     rest: list[Loop]
 
+    @property
+    def shortest(self) -> int:
+        """The elements of the shorter side."""
+        return min(math.prod([loop.size for loop in side]) for side in self[:2])
+
     def writes_whole_lines(self, width: int) -> bool:
         """Whether its tiles can all be whole lines of the destination, and so can stream."""
-        shortest = min(math.prod([loop.size for loop in side]) for side in self[:2])
-        return shortest * width >= LINE and not any(x.dst % LINE for x in self.along + self.rest)
+        in_phase = not any(loop.dst % LINE for loop in self.along + self.rest)
+        return in_phase and self.shortest * width >= LINE
 
 
 def suits_transpose(columns: int, width: int, vector: int, *, gathers: bool) -> bool:
@@ -117,9 +122,9 @@ def _stretches(piece: Piece, sides: Sides | None, vector: int, streaming: bool) 
         return (32 * LINE, LINE * dst) if src >= dst else (LINE * src, 32 * LINE)
     # A transpose touches each line once, so its tile need not fit L1.
     side = min(256 * dst, 16 * LINE)
-    if not streaming:
-        return side, side
-    return (4 * side, side) if sides.writes_whole_lines(dst) else (side // 2, side)
+    if streaming:
+        return (4 * side, side) if sides.writes_whole_lines(dst) else (side // 2, side)
+    return (side // 2, 4 * side) if sides.shortest * dst > side else (side, side)
 
 
 def _needs(loops: Sequence[Loop], order: Iterable[int], width: int, stretch: int) -> dict[int, int]:

@@ -60,8 +60,9 @@ class TransposeStage : public CellStage {
     batch_ = depth - along - across;
     js_ = side(batch_, batch_ + along, run.nbytes, &Loop::src, &Loop::dst);
     is_ = side(batch_ + along, depth, run.nbytes, &Loop::dst, &Loop::src);
-    shifts_ = manner_.streaming && run.src >= 0 && is_.per_row == 1 && rows.src &&
-              sweep.tile % kLine == 0;
+    const bool direct = run.src >= 0 && run.dst >= 0 && sweep.tile % kLine == 0;
+    is_.shifts = direct && is_.per_row == 1 && rows.src;
+    js_.shifts = direct && js_.per_row == 1 && rows.dst;
   }
 
   void run(const Tile& tile) const override {
@@ -69,21 +70,15 @@ class TransposeStage : public CellStage {
     std::copy_n(cell_.loops.begin(), batch_, loops);
     loops[cell_.rows_at].size = tile.rows;
     const Index itemsize = tile.tables.nelems[run_];
-    const bool batches = batch_ && !shifts_;
+    const bool batches = batch_ && !is_.shifts && !js_.shifts;
     each(loops, batch_ - batches, {tile.src(run_), tile.dst(run_), 0, 0}, [&](const Position& at) {
-      Rows is = is_.rows(tile);
-      Index first = 0;
-      if (shifts_) {
-        // Tiles meet at lines, so that none is left with parts of lines that it cannot stream.
-        const Index shift = -reinterpret_cast<std::uintptr_t>(at.dst) % kLine / itemsize;
-        const Index row = tile.index[tile.tables.depth - 1];
-        first = row ? shift : 0;
-        is.count = std::min(is.count + shift, tile.sweep.counts.back() - row) - first;
-        if (is.count <= 0) return;
-      }
-      tile.sweep.kernels.transpose({at.src + first * is.stride, at.dst + first * itemsize, is,
-                                    js_.rows(tile), itemsize, manner_.prefetching,
-                                    manner_.streaming, batches ? loops[batch_ - 1] : kOnce});
+      Rows is = is_.rows(tile), js = js_.rows(tile);
+      const Index i = is_.shifts ? shift(tile, at.dst, is) : 0,
+                  j = js_.shifts ? shift(tile, at.src, js) : 0;
+      if (is.count <= 0 || js.count <= 0) return;
+      tile.sweep.kernels.transpose(
+          {at.src + i * is.stride + j * itemsize, at.dst + j * js.stride + i * itemsize, is, js,
+           itemsize, manner_.prefetching, manner_.streaming, batches ? loops[batch_ - 1] : kOnce});
     });
   }
 
@@ -91,11 +86,22 @@ class TransposeStage : public CellStage {
   struct Side {
     RowTable table;
     Index per_row = 0;  // if the tile's rows are its outermost loop
+    bool shifts = false;
 
     Rows rows(const Tile& tile) const {
       return table.rows(per_row ? per_row * tile.rows : table.count());
     }
   };
+
+  // Moves the tile's edges on to the next lines of the side on which its rows are contiguous, so
+  // that tiles share no line there. Returns the first row.
+  Index shift(const Tile& tile, const Byte* contiguous, Rows& rows) const {
+    const Index ahead =
+        -reinterpret_cast<std::uintptr_t>(contiguous) % kLine / tile.tables.nelems[run_];
+    const Index row = tile.index[tile.tables.depth - 1], first = row ? ahead : 0;
+    rows.count = std::min(rows.count + ahead, tile.sweep.counts.back() - row) - first;
+    return first;
+  }
 
   // Loops that are `dense` on one side, as rows of the other.
   Side side(std::size_t first, std::size_t end, Index nbytes, Index Loop::* dense,
@@ -114,7 +120,6 @@ class TransposeStage : public CellStage {
   const Manner manner_;
   std::size_t batch_;
   Side is_, js_;
-  bool shifts_;
 };
 
 class ColumnsStage : public Stage {

@@ -23,7 +23,7 @@ template <int E, int W>
 void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Rows js, Grid i_grid,
                 Grid j_grid, bool streaming) {
   constexpr Index n = W / E, kAhead = 4 * kLine;
-  const bool along_j = j_grid.end > i_grid.end * (streaming ? 2 : 1), prefetching = t.prefetching;
+  const bool along_j = j_grid.end > 2 * i_grid.end, prefetching = t.prefetching;
   const Grid outer = along_j ? i_grid : j_grid, inner = along_j ? j_grid : i_grid;
   for (Index a = outer.first; a < outer.end; a = outer.after(a, n)) {
     for (Index b = inner.first; b < inner.end; b = inner.after(b, n)) {
