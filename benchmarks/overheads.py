@@ -64,15 +64,19 @@ def planning(seconds: float, rounds: int, markdown: bool) -> None:
         "3,000 sources, new": _first_builds(partial(_matrices, 3_000)),
         "30,000 sources, new": _first_builds(partial(_matrices, 30_000)),
     }
-    turns = [
-        {name: median(sample(run, seconds / rounds)) for name, run in timers.items()}
-        for _ in range(rounds)
-    ]
-    times = {name: median(turn[name] for turn in turns) for name in timers}
+    # The machine's speed drifts, so each figure is taken right after a unit of its own.
+    turns = {
+        name: [
+            [median(sample(timed, seconds / rounds / 2)) for timed in (timers[unit], run)]
+            for _ in range(rounds)
+        ]
+        for name, run in timers.items()
+    }
     table = Table([-len(unit), 7, 20], markdown)
     table.header("describe, init and build", "time", "np.concatenate calls")
-    for name, taken in times.items():
-        table.row(name, duration(taken), f"{taken / times[unit]:,.1f}")
+    for name, pairs in turns.items():
+        calls = median(taken / call for call, taken in pairs)
+        table.row(name, duration(median(taken for _, taken in pairs)), f"{calls:,.1f}")
 
 
 @contextmanager

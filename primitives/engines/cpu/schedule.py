@@ -87,7 +87,12 @@ class _Scheduler:
             self._add_rows(counts, runs, width, slots)
         elif len(counts) == 1 and not self.streaming:
             tile = min(self._tile(width, len(runs), self._block()), counts[0])
-            self._begin_tiles(counts, tile, width, slots).move_runs(runs)
+            stages = self._begin_tiles(counts, tile, width, slots)
+            # On a small job of fair runs, a shuffle saves less than its tables cost to work out.
+            if counts[0] * width <= self.processor.l2 // 4 and 4 * width >= len(runs) * LINE:
+                stages.bands(runs)
+            else:
+                stages.move_runs(runs)
         else:
             return False
         return True

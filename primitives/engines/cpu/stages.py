@@ -75,7 +75,7 @@ class Stages:
                 if not self._try_weave(stretch):
                     rest += stretch
         if rest:
-            self._bands(rest)
+            self.bands(rest)
 
     def _copy(self, piece: Piece) -> None:
         loops, rows_at = _in_order(piece)
@@ -86,14 +86,16 @@ class Stages:
         self._builder.copy(piece.as_run(piece.run.size), loops, rows_at, False)
         self.kernels.append("copy")
 
-    def _bands(self, runs: list[Run]) -> None:
+    def bands(self, runs: Sequence[Run]) -> None:
         """Has the runs take turns, each for as many rows as keep their shared lines in L1."""
         width = sum([run.nbytes for run in runs])
         band = power_of_two(max(self._l1 // 2, 8 * LINE * len(runs)) // width)
-        # A long run goes first: the prefetcher follows it, and the short ones find their lines.
-        runs.sort(key=lambda run: (*_staged(run), run.nbytes < 2 * LINE))
-        for _, alike in itertools.groupby(runs, _staged):
-            self._builder.bands(list(alike), band if len(runs) > 1 else self._tile)
+        # Long runs go first: the prefetcher follows them, and the short ones find their lines.
+        stages: dict[tuple[bool, bool], list[Run]] = {}
+        for run in sorted(runs, key=lambda run: run.nbytes < 2 * LINE):
+            stages.setdefault((run.src == STAGING, run.dst == STAGING), []).append(run)
+        for alike in stages.values():
+            self._builder.bands(alike, band if len(runs) > 1 else self._tile)
             self.kernels.append("runs")
 
     def _stretches(self, row: list[Run], limit: int) -> Iterator[list[Run]]:
@@ -166,10 +168,6 @@ class Stages:
             self._builder.transpose(run, loops, loops.index(rows), len(along), len(across))
             self.kernels.append("transpose")
         return sides is not None
-
-
-def _staged(run: Run) -> tuple[bool, bool]:
-    return run.src == STAGING, run.dst == STAGING
 
 
 def _in_order(piece: Piece) -> tuple[list[Loop], int]:

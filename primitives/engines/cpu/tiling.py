@@ -47,26 +47,31 @@ def sides_of(
     piece: Piece, loops: Sequence[Loop], vector: int, last: Loop | None = None
 ) -> Sides | None:
     """The sides of a transpose, if both are long enough. No side goes on beyond the loop `last`."""
-    widths = {"src": piece.src_width, "dst": piece.dst_width}
-    narrow = min(widths.values())
+    src_width, dst_width = piece.src_width, piece.dst_width
+    narrow = min(src_width, dst_width)
     if narrow not in TRANSPOSABLE:
         return None
-    rest, counts, growing = list(loops), {"src": 1, "dst": 1}, ["dst", "src"]
-    sides: dict[str, list[Loop]] = {"src": [], "dst": []}
-    while growing:
+    sides = Sides([], [], list(loops))
+
+    def grow(side: list[Loop], steps: list[int], stretch: int) -> int:
+        """Adds the loop that continues a stretch, and returns its size: 0 if there is none."""
+        if stretch not in steps or (side and side[0] is last):
+            return 0
+        side.insert(0, sides.rest.pop(steps.index(stretch)))
+        return side[0].size
+
+    ins = outs = 1
+    src_open = dst_open = True
+    while src_open or dst_open:
         # A loop that would continue both sides goes to the shorter one.
-        side = min(growing, key=counts.__getitem__)
-        loop = next((x for x in rest if getattr(x, side) == counts[side] * widths[side]), None)
-        if loop:
-            rest.remove(loop)
-            sides[side].insert(0, loop)
-            counts[side] *= loop.size
-        if loop is None or loop is last:
-            growing.remove(side)
-    few, many = sorted(counts.values())
-    if many * narrow >= 32 and suits_transpose(few, narrow, vector, gathers=few == counts["dst"]):
-        return Sides(sides["src"], sides["dst"], rest)
-    return None
+        if dst_open and (outs <= ins or not src_open):
+            size = grow(sides.across, [loop.dst for loop in sides.rest], outs * dst_width)
+            outs, dst_open = outs * (size or 1), size > 0
+        else:
+            size = grow(sides.along, [loop.src for loop in sides.rest], ins * src_width)
+            ins, src_open = ins * (size or 1), size > 0
+    suits = suits_transpose(min(ins, outs), narrow, vector, gathers=outs <= ins)
+    return sides if suits and max(ins, outs) * narrow >= 32 else None
 
 
 def tiled(piece: Piece, processor: Processor, streaming: bool) -> Iterator[Piece]:
