@@ -16,9 +16,16 @@
 #include <arm_neon.h>
 #endif
 
+// With a sanitizer's checks in every copy, the unrolled kernels would take minutes to build.
+#if defined(__SANITIZE_ADDRESS__)
+#define INLINE inline
+#define LAMBDA
+#define UNROLL
+#else
 #define INLINE inline __attribute__((always_inline))
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 64")
+#endif
 
 namespace primitives {
 namespace {
