@@ -1,12 +1,15 @@
 """Seeded problems that are large enough to reach the CPU engine's kernels, a function a family."""
 
 import math
+import os
 import random
 
 from memory import MemoryDesc, Quantization
 from primitives import AssembleDesc, ConcatDesc, ReorderDesc, SplitDesc
 from tests.ops.harness import resized
 from tests.strategies import REAL_TYPES
+
+SEEDS = range(int(os.environ.get("PRIMITIVES_TEST_SEEDS", "100")))
 
 _BY_SIZE = ("u8", "u8", "f16", "f16", "f32", "f32", "f64", "c128")
 _COMMON = ("f32", "f32", "u8", "s8", "bf16", "f16")

@@ -5,21 +5,18 @@ interpreter, and then `pytest -v` shows on which problem.
 """
 
 import itertools
-import os
 import random
 import re
 import signal
-import subprocess
 import sys
 
 import pytest
 
 from primitives.testing.arena import Arena
 from tests.cpu.fences import Fenced
-from tests.cpu.problems import FAMILIES, problem
+from tests.cpu.problems import FAMILIES, SEEDS, problem
+from tests.cpu.processes import run
 from tests.cpu.processors import ENGINES
-
-SEEDS = range(int(os.environ.get("PRIMITIVES_TEST_SEEDS", "100")))
 
 
 def placements(descs, rng):
@@ -88,14 +85,14 @@ def test_the_problems_reach_each_family_of_kernels(family, kernel, isa):
 @pytest.mark.parametrize(("start", "stray"), [(0, -1), (-1, 100)])
 def test_a_read_of_one_byte_past_a_fence_crashes(start, stray):
     script = f"""
-import ctypes, resource
-from memory import MemoryDesc
-from tests.cpu.fences import Fenced
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-memory = Fenced(MemoryDesc((100,), "u8")).place(7, {start})
-print(sum(ctypes.string_at(memory.ptr, 100)), flush=True)
-ctypes.c_uint8.from_address(memory.ptr + {stray}).value
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout == "700\n"
-    assert -done.returncode in (signal.SIGSEGV, signal.SIGBUS)
+        import ctypes, resource
+        from memory import MemoryDesc
+        from tests.cpu.fences import Fenced
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        memory = Fenced(MemoryDesc((100,), "u8")).place(7, {start})
+        print(sum(ctypes.string_at(memory.ptr, 100)), flush=True)
+        ctypes.c_uint8.from_address(memory.ptr + {stray}).value
+    """
+    fault = signal.SIGBUS if sys.platform == "darwin" else signal.SIGSEGV
+    assert run(script, status=-fault, PYTHONFAULTHANDLER="") == "700\n"
