@@ -1,0 +1,47 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import os
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+#: The modules that a page may import although the tests do not require them.
+EXTRAS = {"cuda", "cupy", "dask", "distributed", "dpctl", "jax", "onnx", "torch"}
+
+
+def program(page):
+    """The page with all but its Python blocks blanked, so that a traceback has its line numbers."""
+    parts = re.split(r"(?ms)^```python(\n.*?)^```", PAGES[page])
+    return "".join(part if i % 2 else "\n" * part.count("\n") for i, part in enumerate(parts))
+
+
+# tests/embedding/test_porting.py runs that page, and then checks its tables.
+@pytest.mark.parametrize("page", [p for p in PAGES if program(p).strip() and "porting" not in p])
+def test_the_examples_run(page, tmp_path):
+    source = program(page)
+    imported = set(re.findall(r"(?m)^\s*(?:from|import) (\w+)", source))
+    if missing := [name for name in sorted(imported & EXTRAS) if not find_spec(name)]:
+        pytest.skip(f"needs {', '.join(missing)}")
+    # A process of its own, since examples register implementations, set threads and write files.
+    script = tmp_path / f"{Path(page).stem}_page.py"
+    script.write_text(source)
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    command = [sys.executable, script]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_the_links_lead_to_files(page):
+    prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "", PAGES[page])
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
+    assert [x for x in targets if not (ROOT / page).parent.joinpath(x).exists()] == []
