@@ -1,0 +1,93 @@
+# Each target sets up what it needs in .venv, given Python 3.11 or later and a C++20 compiler.
+# ARGS goes to pytest or to the benchmark: make test ARGS="-k concat", make bench ARGS=narrow.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+GPU := $(VENV)/gpu
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The build folder is kept, so that only what has changed compiles again.
+EDITABLE := SKBUILD_BUILD_DIR=$(VENV)/build $(PIP) --no-build-isolation --editable
+
+TORCH := torch==2.13.0
+CONDA ?= $(firstword $(foreach name,micromamba conda,$(shell command -v $(name))))
+NATIVE := $(shell find memory/native primitives/engines/cpu/native)
+CXX_SOURCES = $(shell find memory primitives benchmarks tests -name '*.[ch]pp' -o -name '*.h')
+
+.PHONY: demo test test-all bench gpu-check lint
+.NOTPARALLEL:
+
+demo: $(VENV)/.built
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/.built $(VENV)/.with-test
+	$(BIN)/python -m pytest $(ARGS)
+
+# With every extra, which takes x86-64 Linux and 4 GB. Intel's runtime makes the CPU a SYCL device.
+test-all: export OCL_ICD_FILENAMES ?= $(abspath $(VENV))/lib/libintelocl.so
+test-all: export PRIMITIVES_TEST_REQUIRE ?= sycl,nvrtc
+test-all: $(VENV)/.built $(VENV)/.with-test $(VENV)/.with-everything
+	$(BIN)/python -m pytest $(ARGS)
+
+bench: export ONEDNN_PREFIX ?= $(VENV)/onednn
+bench: $(VENV)/.built $(VENV)/.with-pytorch $(if $(CONDA),$(VENV)/onednn)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# CONFORMANCE is the script that replays oneDNN's cases: by default CI's, if it is there.
+gpu-check: CONFORMANCE ?= $(wildcard $(shell sed -n 's/^check=//p' .ci/run))
+gpu-check: export PRIMITIVES_CONFORMANCE ?= $(CONFORMANCE)
+gpu-check: export PRIMITIVES_TEST_REQUIRE ?= cuda,nvrtc
+gpu-check:
+	@$(MAKE) --no-print-directory VENV=$(GPU) $(GPU)/.borrowing $(GPU)/.with-cuda
+	$(GPU)/bin/python -m pip install --quiet hypothesis pytest
+	$(GPU)/bin/python -m benchmarks.gpu tiny
+	$(GPU)/bin/python -m pytest -rs tests/devices -k 'not sycl and not host'
+	$(GPU)/bin/python -m benchmarks.gpu $(ARGS)
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/mypy
+
+# Set-up. An empty file records each step that has succeeded.
+
+$(VENV)/.created:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Set PYTHON to 3.11 or later")'
+	$(PYTHON) -m venv $(VENV)
+	@touch $@
+
+# The GPU check sees PYTHON's packages: they spare it the network, and may hold PyTorch and CuPy.
+$(VENV)/.borrowing: $(VENV)/.created
+	$(PYTHON) -c 'import site; print(*site.getsitepackages(), site.getusersitepackages(), sep="\n")' \
+	  > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
+	@touch $@
+
+# What pyproject.toml names for the build, and then CMake and Ninja if the machine lacks them.
+$(VENV)/.build-tools: pyproject.toml $(VENV)/.created
+	@$(PIP) $$($(BIN)/python -c 'import sys, tomllib; \
+	  print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"])' < $<)
+	@$(PIP) pip $$($(BIN)/python -c 'import scikit_build_core.build as backend; \
+	  print(*backend.get_requires_for_build_editable())')
+	@touch $@
+
+$(VENV)/.built: CMakeLists.txt $(NATIVE) $(VENV)/.build-tools
+	@echo "Compiling the extensions, which takes a minute or two the first time."
+	$(EDITABLE) .
+	@touch $@
+
+$(VENV)/.with-%: pyproject.toml | $(VENV)/.built
+	$(EDITABLE) '.[$*]'
+	@touch $@
+
+$(VENV)/.with-everything: pyproject.toml $(VENV)/.with-pytorch | $(VENV)/.built
+	$(EDITABLE) '.[cuda,dask,examples,onnx,sycl,torch]' distributed intel-opencl-rt
+	@touch $@
+
+$(VENV)/.with-pytorch: $(VENV)/.created
+	$(PIP) $(TORCH)
+	@touch $@
+
+# Without it the benchmark runs all the same, and says that oneDNN is left out.
+$(VENV)/onednn: | $(VENV)/.created
+	-$(CONDA) create --yes --quiet --prefix $(abspath $@) --override-channels -c conda-forge onednn=3.13
