@@ -59,6 +59,13 @@ class Piece(NamedTuple):
         size, src, dst, _, _ = self.run
         return size * max(src, dst) * (self.cell_size if self.cell else 1)
 
+    @property
+    def shares_no_lines(self) -> bool:
+        """Whether its rows make long stretches on both sides, without any other piece."""
+        rows, src, dst, runs = self.shared[-1], self.src_width, self.dst_width, self.cell_size
+        dense = rows.src in (src, runs * src) and rows.dst in (dst, runs * dst)
+        return dense and rows.size * min(src, dst) >= 16 * LINE
+
     def as_run(self, nbytes: int) -> Run:
         _, src_strides, dst_strides, _, _ = zip(*self.shared, strict=True)
         return Run(*self[:4], nbytes, src_strides, dst_strides)

@@ -169,13 +169,17 @@ class _Scheduler:
 
 
 def _parts(group: Sequence[Piece]) -> Iterator[list[Piece]]:
-    """A group, parted where its row gets so wide that few would fit a tile."""
+    """A group, parted where nothing is gained by it, or its row gets too wide for a tile."""
     part: list[Piece] = []
     width = 0
     for piece in group:
+        if piece.shares_no_lines:
+            yield [piece]
+            continue
         if part and width + piece.row_bytes > _STAGEABLE // 16:
             yield part
             part, width = [], 0
         part.append(piece)
         width += piece.row_bytes
-    yield part
+    if part:
+        yield part

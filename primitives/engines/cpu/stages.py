@@ -79,10 +79,6 @@ class Stages:
 
     def _copy(self, piece: Piece) -> None:
         loops, rows_at = _in_order(piece)
-        if loops[-1].size < min(loops[-2].size, 8):  # The kernel's own loop should be a long one.
-            rows = loops[rows_at]
-            loops[-2:] = loops[-1], loops[-2]
-            rows_at = loops.index(rows)
         self._builder.copy(piece.as_run(piece.run.size), loops, rows_at, False)
         self.kernels.append("copy")
 
@@ -174,6 +170,11 @@ def _in_order(piece: Piece) -> tuple[list[Loop], int]:
     """A tile's loops in the destination's order, and where its rows are among them."""
     rows = piece.shared[-1]
     loops = sorted([rows, *piece.cell], key=lambda loop: -loop.dst)
+    # The kernel's own loop should be a long one, unless the short one just continues the run.
+    inner = loops[-1]
+    continues = (inner.src, inner.dst) == (piece.src_width, piece.dst_width)
+    if piece.cell and inner.size < min(loops[-2].size, 8) and not continues:
+        loops[-2:] = inner, loops[-2]
     return loops, loops.index(rows)
 
 

@@ -15,7 +15,7 @@ from primitives.plan import Loop
 Side = Literal["src", "dst"]
 
 #: The elements of a row that the conversion kernels take at full speed.
-_CONVERTIBLE = 16
+_CONVERTIBLE = 64
 #: The bytes of a stretch below which streaming would mostly meet partial lines.
 _STREAMABLE = 4 * LINE
 
@@ -87,11 +87,11 @@ class Staging:
         outs = _stretch(piece.dst_width, loops, "dst") // run.dst
         alike = [loop for loop in loops if loop.src * run.dst == loop.dst * run.src]
         both = _stretch(piece.src_width, alike, "src") // run.src
-        if both >= _CONVERTIBLE or max(ins, outs) < _CONVERTIBLE:
+        if both >= _CONVERTIBLE or max(ins, outs) < max(2 * both, _CONVERTIBLE // 4):
             return None
-        if min(ins, outs) < 4 * _CONVERTIBLE:
-            return "src" if ins > outs else "dst"
-        return "src" if run.src >= run.dst else "dst"
+        if min(ins, outs) < _CONVERTIBLE // 2 or run.src == run.dst:
+            return "src" if ins >= outs else "dst"
+        return "src" if run.src > run.dst else "dst"
 
     def _splits_pixels(self, piece: Piece) -> bool:
         """Whether this takes u8 pixels to planes of floats, which AVX-512 does in one pass."""

@@ -86,11 +86,14 @@ def tiled(piece: Piece, processor: Processor, streaming: bool) -> Iterator[Piece
 
     # A tile takes the innermost loops of either side, until it has long stretches of both.
     sides = sides_of(piece, loops, processor.vector)
+    by_dst = list(range(len(loops))[::-1])
+    by_src = sorted([k for k in by_dst if loops[k].src], key=lambda k: abs(loops[k].src))
     if sides:
-        by_src, by_dst = ([loops.index(x) for x in reversed(side)] for side in sides[:2])
-    else:
-        by_dst = list(range(len(loops))[::-1])
-        by_src = sorted([k for k in by_dst if loops[k].src], key=lambda k: abs(loops[k].src))
+        # A conversion's long rows may go on through loops of the transpose's other side.
+        along, across = ([loops.index(x) for x in reversed(side)] for side in sides[:2])
+        widens = piece.src_width < piece.dst_width
+        by_src = by_src if piece.conversion and not widens else along
+        by_dst = by_dst if piece.conversion and widens else across
     src_stretch, dst_stretch = _stretches(piece, sides, processor.vector, streaming)
     needs = _needs(loops, by_dst, piece.dst_width, dst_stretch)
     for k, need in _needs(loops, by_src, piece.src_width, src_stretch).items():
@@ -120,11 +123,12 @@ def tiled(piece: Piece, processor: Processor, streaming: bool) -> Iterator[Piece
 def _stretches(piece: Piece, sides: Sides | None, vector: int, streaming: bool) -> tuple[int, int]:
     """The bytes that a tile should read in one stretch, and those that it should write in one."""
     src, dst = piece.src_width, piece.dst_width
-    if not sides:
-        return (_WHOLE_LINES, _WHOLE_LINES) if dst < vector // 2 else (16 * LINE, 16 * LINE)
     if piece.conversion:
         # The wider side is the one that is converted, which goes best in long rows.
-        return (32 * LINE, LINE * dst) if src >= dst else (LINE * src, 32 * LINE)
+        short = LINE * min(src, dst) if sides else _WHOLE_LINES
+        return (32 * LINE, short) if src >= dst else (short, 32 * LINE)
+    if not sides:
+        return (_WHOLE_LINES, _WHOLE_LINES) if dst < vector // 2 else (16 * LINE, 16 * LINE)
     # A transpose touches each line once, so its tile need not fit L1.
     side = min(256 * dst, 16 * LINE)
     if streaming:

@@ -73,7 +73,8 @@ class Converter {
     }
     if (terms_ != Terms::varying) rows = n = 1;
     const Index src_step = c_.columns.src_scale, dst_step = c_.columns.dst_scale;
-    for (Index row = first_row, at = 0; row < first_row + rows; ++row, at += n) {
+    const Index distinct = scaled(c_.rows) ? rows : 1;
+    for (Index row = first_row, at = 0; row < first_row + distinct; ++row, at += n) {
       const double* src = c_.src_scales + row * c_.rows.src_scale + column * src_step;
       const double* dst = c_.dst_scales + row * c_.rows.dst_scale + column * dst_step;
       // With constant steps the compiler makes vectors of the usual cases.
@@ -85,6 +86,10 @@ class Converter {
         prepare_row(at, n, src, src_step, dst, dst_step);
       }
     }
+    Work* const all[] = {src_zero_, scale_, dst_zero_};
+    for (Index done = distinct * n; done < rows * n; done *= 2)
+      for (Work* terms : all)
+        std::memcpy(terms + done, terms, min(done, rows * n - done) * sizeof(Work));
     for (Index i = rows * n; terms_ == Terms::varying && i < kShortestRow; ++i)
       src_zero_[i] = scale_[i] = dst_zero_[i] = 0;
   }
