@@ -39,7 +39,7 @@ struct Answers {
   }
 };
 
-void look_up(const Block& block, const Answers& answers) {
+NOINLINE void look_up(const Block& block, const Answers& answers) {
   __m512i table[4];
   UNROLL for (int k = 0; k < 4; ++k) table[k] = load<__m512i>(answers.values + k * kLine);
   const auto answer = [&](__m512i x) LAMBDA {
@@ -53,18 +53,21 @@ void look_up(const Block& block, const Answers& answers) {
     store(dst, _mm512_castsi512_si256(x));
     store(dst + 32, _mm512_extracti64x4_epi64(x, 1));
   };
-  // The last 32 bytes, or all if there are fewer.
-  const __mmask32 last = _bzhi_u32(~0u, min(n, 32));
-  const Index at = n - min(n, 32), rest = n % kLine;
-  each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
-    for (Index i = 0; i + kLine <= n; i += kLine) whole(dst + i, src + i);
-    const auto half = [&](Index i) LAMBDA {
-      const __m512i x = answer(_mm512_castsi256_si512(_mm256_maskz_loadu_epi8(last, src + i)));
-      _mm256_mask_storeu_epi8(dst + i, last, _mm512_castsi512_si256(x));
-    };
-    if (rest > 32) half(n - rest);
-    if (rest) half(at);
-  });
+  // The rest of a row is one or two halves, the last moved back to overlap its neighbour.
+  const __mmask32 present = _bzhi_u32(~0u, min(n, 32));
+  const auto half = [&](Byte* dst, const Byte* src) LAMBDA {
+    const __m512i x = answer(_mm512_castsi256_si512(_mm256_maskz_loadu_epi8(present, src)));
+    _mm256_mask_storeu_epi8(dst, present, _mm512_castsi512_si256(x));
+  };
+  const Index lines = n - n % kLine, last = n - min(n, 32);
+  const auto rows = [&](auto rest) LAMBDA {
+    each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
+      for (Index i = 0; i < lines; i += kLine) whole(dst + i, src + i);
+      if (rest > 1) half(dst + lines, src + lines);
+      if (rest > 0) half(dst + last, src + last);
+    });
+  };
+  n == lines ? rows(0) : n - lines <= 32 ? rows(1) : rows(2);
 }
 
 // One channel of u8 pixels of `step` bytes, with no transposition before it.

@@ -64,7 +64,7 @@ INLINE bool splices(const RunTables& t) {
 }
 
 template <bool Streaming, int Depth>
-void copy_rows_of_runs(const RunTables& tables, Index first, Index rows) {
+NOINLINE void copy_rows_of_runs(const RunTables& tables, Index first, Index rows) {
   Row<Depth> row{tables};
   row.seek(first);
   const Index runs = tables.runs, *const nelems = tables.nelems;

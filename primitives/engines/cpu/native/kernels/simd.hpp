@@ -26,6 +26,8 @@
 #define LAMBDA __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 64")
 #endif
+// For a hot loop, whose values would otherwise have to share the registers with its caller's.
+#define NOINLINE __attribute__((noinline))
 
 namespace primitives {
 namespace {

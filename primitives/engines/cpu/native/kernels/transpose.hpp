@@ -8,39 +8,68 @@
 namespace primitives {
 namespace {
 
-// The starts of tiles of `n` that cover `first` to `end`. All start at `phase` plus a multiple of
-// `n`, but the first and the last, which move inward and overlap their neighbours.
+// Tiles cover `first` to `end`. They start at `phase` and at whole tiles from there, but for the
+// first and the last, which move inward and overlap their neighbours.
 struct Grid {
   Index first, end, phase;
 
-  INLINE Index after(Index at, Index n) const {
-    return at == end - n ? end : min(at < phase ? phase : at + n, end - n);
+  // Calls `visit(at, count)` for each stretch of tiles of `n` that lie edge to edge.
+  template <class Visit>
+  INLINE void stretches(Index n, Visit visit) const {
+    if (first == end) return;
+    const Index start = phase + n <= end ? phase : end, count = (end - start) / n;
+    if (start > first) visit(first, 1);
+    if (count) visit(start, count);
+    if ((count ? start + count * n : first + n) < end) visit(end - n, 1);
   }
 };
 
-// The inner loop follows the longer side, so that few streams are open at a time.
+// One side's place in a strip of tiles, and its steps from one tile to the next.
+struct Cursor {
+  const Index* rows;
+  Index step, rows_step;
+};
+
+template <int E, int W, bool Prefetching, bool Streaming>
+NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out, Index count) {
+  for (; count--;
+       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
+#pragma GCC unroll 1
+    for (int k = 0; Prefetching && k < W / E; ++k) prefetch(src, in.rows[k] + 4 * kLine);
+    if constexpr (Streaming) {
+      stream_tile<E>(src, in.rows, dst, out.rows);
+    } else {
+      transpose_tile<E, W>(src, in.rows, dst, out.rows);
+    }
+  }
+}
+
+// Strips follow the destination's rows, unless the source's are far longer: few streams should be
+// open at a time.
 template <int E, int W>
 void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Rows js, Grid i_grid,
                 Grid j_grid, bool streaming) {
-  constexpr Index n = W / E, kAhead = 4 * kLine;
-  const bool along_j = j_grid.end > 2 * i_grid.end, prefetching = t.prefetching;
-  const Grid outer = along_j ? i_grid : j_grid, inner = along_j ? j_grid : i_grid;
-  for (Index a = outer.first; a < outer.end; a = outer.after(a, n)) {
-    for (Index b = inner.first; b < inner.end; b = inner.after(b, n)) {
-      const Index i = along_j ? a : b, j = along_j ? b : a;
-      const Byte* from = src + i * is.stride + j * E;
-      Byte* to = dst + j * js.stride + i * E;
-      const Index *from_rows = is.offsets + (is.stride ? 0 : i),
-                  *to_rows = js.offsets + (js.stride ? 0 : j);
-      if (prefetching)
-        for (int k = 0; k < n; ++k) prefetch(from, from_rows[k] + kAhead);
-      if (W == kLine && streaming && (i - i_grid.phase) % n == 0) {
-        stream_tile<E>(from, from_rows, to, to_rows);
-      } else {
-        transpose_tile<E, W>(from, from_rows, to, to_rows);
-      }
+  constexpr Index n = W / E;
+  const bool along_j = j_grid.end > 2 * i_grid.end;
+  const auto strip = [&](Index i, Index j, Index count) {
+    const auto cursor = [&](const Rows& rows, Index at, bool crosses) {
+      const Index* table = rows.offsets + (rows.stride ? 0 : at);
+      return crosses ? Cursor{table, n * rows.stride, rows.stride ? 0 : n} : Cursor{table, W, 0};
+    };
+    auto kernel = transpose_strip<E, W, false, false>;
+    if constexpr (W == kLine) {
+      if (t.prefetching) kernel = transpose_strip<E, W, true, false>;
+      if (streaming && (i - i_grid.phase) % n == 0) kernel = transpose_strip<E, W, true, true>;
     }
-  }
+    kernel(src + i * is.stride + j * E, dst + j * js.stride + i * E, cursor(is, i, !along_j),
+           cursor(js, j, along_j), count);
+  };
+  (along_j ? i_grid : j_grid).stretches(n, [&](Index first, Index strips) {
+    for (Index a = first; a < first + strips * n; a += n)
+      (along_j ? j_grid : i_grid).stretches(n, [&](Index b, Index count) {
+        strip(along_j ? a : b, along_j ? b : a, count);
+      });
+  });
 }
 
 template <int E>

@@ -73,7 +73,7 @@ using WordPicker = BytePicker;
 #endif
 
 template <class Picker, int Windows = 1>
-void weave(const Lane& lane) {
+NOINLINE void weave(const Lane& lane) {
   if constexpr (Windows < kMaxWindows) {
     if (lane.windows > Windows) return weave<Picker, Windows + 1>(lane);
   }
@@ -85,12 +85,13 @@ void weave(const Lane& lane) {
     srcs[w] = lane.srcs[w];
     steps[w] = lane.src_steps[w];
   }
-  Byte* const dst = lane.dst;
-  const Index dst_step = lane.dst_step, repeats = lane.repeats;
-  for (Index i = 0; i < repeats; ++i) {
+  Byte* dst = lane.dst;
+  const Index dst_step = lane.dst_step;
+  for (Index left = lane.repeats; left--; dst += dst_step) {
     Vec<Byte> sum{};
-    UNROLL for (int w = 0; w < Windows; ++w) sum = pickers[w].add(sum, srcs[w] + i * steps[w]);
-    store(dst + i * dst_step, sum);
+    UNROLL for (int w = 0; w < Windows; ++w) sum = pickers[w].add(sum, srcs[w]),
+                                             srcs[w] += steps[w];
+    store(dst, sum);
   }
 }
 
@@ -104,7 +105,7 @@ constexpr Shuffler kByteShuffler{kVector, 64, 1, weave_bytes}, kBestShuffler = k
 
 // A narrower store straddles lines less often, so `Share` is the least that holds every share.
 template <int Share, int Count = 2>
-void deal_shares(const Deal& deal) {
+NOINLINE void deal_shares(const Deal& deal) {
   if constexpr (Count < kMaxWindows) {
     if (deal.count > Count) return deal_shares<Share, Count + 1>(deal);
   }
