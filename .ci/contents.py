@@ -32,7 +32,9 @@ def main(sdist, wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if not name.endswith("/")]
     found = {re.sub(r"^[^/]*(?=\.dist-info)|\.cpython-[^.]*", "", name) for name in names}
-    metadata = {f".dist-info/{name}" for name in ("METADATA", "RECORD", "WHEEL", "licenses/LICENSE")}
+    metadata = {
+        f".dist-info/{name}" for name in ("METADATA", "RECORD", "WHEEL", "licenses/LICENSE")
+    }
     installed = {name for name in packages if "/native/" not in name}
     faults += differences(wheel, found, installed | EXTENSIONS | metadata)
     return "\n".join(faults) or 0

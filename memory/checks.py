@@ -1,11 +1,13 @@
-"""Limits, and the reading of integer arguments."""
+"""Limits, and the reading of arguments, so that one fault has one wording everywhere."""
 
 from __future__ import annotations
 
 import operator
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from typing import SupportsIndex, TypeAlias
+
+import numpy as np
 
 Ints: TypeAlias = tuple[int, ...]
 IntsLike: TypeAlias = Iterable[SupportsIndex]
@@ -34,3 +36,22 @@ def integers(name: str, values: IntsLike, rank: int | None = None) -> Ints:
     if rank is not None and len(found) != rank:
         raise ValueError(f"{name} has {len(found)} entries, but the tensor has {rank} dims")
     return found
+
+
+def read_axis(axis: SupportsIndex, rank: int, name: str | None = None) -> int:
+    """An axis as a dim, counted from the end if it is negative."""
+    axis = integer("axis", axis)
+    if not -rank <= axis < rank:
+        raise np.exceptions.AxisError(axis, rank, name)
+    return axis % rank
+
+
+def require_type(name: str, value: object, kind: type) -> None:
+    """Refuse a `value` that is no `kind`."""
+    if not isinstance(value, kind):
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+
+
+def name_among(role: str, index: int, among: Sized) -> str:
+    """What an error calls a tensor: "source 2", or "the source" where there is just one."""
+    return f"{role} {index}" if len(among) > 1 else f"the {role}"

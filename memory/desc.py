@@ -11,7 +11,7 @@ from typing import Any, SupportsIndex
 import attrs
 import numpy as np
 
-from memory import overlap, views
+from memory import footprints, views
 from memory.checks import MAX_BLOCKS, MAX_BYTES, MAX_DIMS, Ints, IntsLike, integer, integers
 from memory.drawing.svg import as_svg
 from memory.drawing.text import as_text
@@ -167,7 +167,7 @@ class MemoryDesc:
     @cached_property
     def overlaps_itself(self) -> bool:
         """Whether two indices share an address, as under a stride of zero."""
-        return self.size > 0 and overlap.overlaps_itself(self.outer_dims, self.strides, self.tile)
+        return self.size > 0 and footprints.collide(self.outer_dims, self.strides, self.tile)
 
     @cached_property
     def tag(self) -> str | None:

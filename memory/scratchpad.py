@@ -48,7 +48,7 @@ class Scratchpad(Mapping[str, Booking]):
         """
         if type(nbytes) is not int or type(alignment) is not int:
             if isinstance(nbytes, Scratchpad):
-                nbytes.seal()
+                nbytes._seal()
                 nbytes = nbytes.nbytes
             nbytes, alignment = integer("nbytes", nbytes), integer("alignment", alignment)
         if self._sealed:
@@ -65,15 +65,11 @@ class Scratchpad(Mapping[str, Booking]):
         if alignment > self._alignment:
             self._alignment = alignment
 
-    def seal(self) -> None:
-        """Refuse further bookings: kernels rely on the slots from now on."""
-        self._sealed = True
-
     def grant(self, buffer: Memory | Array) -> dict[str, Memory]:
         """Each booking's bytes within `buffer`, on whatever device that is."""
         if not isinstance(buffer, Memory):
             buffer = Memory.from_array(buffer)
-        self.require_fit(buffer)
+        self._require_fit(buffer)
         start = buffer.origin - buffer.ptr + -buffer.origin % self._alignment
         return {
             name: buffer.view(
@@ -83,7 +79,11 @@ class Scratchpad(Mapping[str, Booking]):
             for name, slot in self._bookings.items()
         }
 
-    def require_fit(self, buffer: Memory) -> None:
+    def _seal(self) -> None:
+        """Refuse further bookings: kernels rely on the slots from now on."""
+        self._sealed = True
+
+    def _require_fit(self, buffer: Memory) -> None:
         """Refuse a buffer that cannot serve as this scratchpad."""
         desc = buffer.desc
         if desc._contiguous_bytes < 0:

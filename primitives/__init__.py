@@ -9,14 +9,15 @@ from primitives.engines.cpu.parallel_for import ParallelFor, set_parallel_for
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable, Unimplemented
 from primitives.oneshot.joins import concatenate, stack
-from primitives.oneshot.padding import stack_padded
+from primitives.oneshot.ragged import stack_padded
 from primitives.oneshot.relayout import reorder
-from primitives.operation import OpDesc, Placement, register_implementation
+from primitives.operation import OpDesc, register_implementation
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.general import General
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
+from primitives.placements import Placement
 from primitives.primitive import Primitive
 from primitives.primitive_desc import PrimitiveDesc
 from primitives.stream import Stream

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from memory import Memory, MemoryDesc, dlpack
+from memory.aliasing import find_overlap, overlap
 from memory.buffers import HOST
-from memory.regions import find_overlap, overlap
+from memory.checks import name_among
 from primitives.engine import Engine
 from primitives.stream import Stream, require_stream
 
@@ -39,9 +40,9 @@ def check_arguments(
     dsts = _memories("destination", given_dsts, op.dsts, engine, stream)
     for j, (dst, declared) in enumerate(zip(dsts, op.dsts, strict=True)):
         if dst.desc is not declared and not dst.desc.matches(declared):
-            raise _mismatch(_name("destination", j, dsts), dst.desc, declared)
+            raise _mismatch(name_among("destination", j, dsts), dst.desc, declared)
         if dst.readonly:
-            raise ValueError(f"{_name('destination', j, dsts)} is read-only")
+            raise ValueError(f"{name_among('destination', j, dsts)} is read-only")
     if pair := find_overlap(dsts):
         raise ValueError(f"destination {pair[0]} overlaps destination {pair[1]}")
     in_place, overlapping = _relate(pd, srcs, dsts)
@@ -49,7 +50,7 @@ def check_arguments(
         if isinstance(scratchpad, bytes | bytearray | memoryview):
             scratchpad = np.asarray(memoryview(scratchpad))
         scratchpad = _memory("the scratchpad", scratchpad, engine, stream)
-        pd.scratchpad.require_fit(scratchpad)
+        pd.scratchpad._require_fit(scratchpad)
         _require_apart(pd, scratchpad, srcs, dsts)
     return Arguments(srcs, dsts, scratchpad, frozenset(in_place), overlapping)
 
@@ -75,7 +76,7 @@ def _relate(
             if not fits and not (
                 at_home and len(dsts) == 1 and (stays or not declared.overlaps_itself)
             ):
-                raise _mismatch(_name("source", i, srcs), desc, declared)
+                raise _mismatch(name_among("source", i, srcs), desc, declared)
             if stays:
                 in_place.append((i, j))
             else:
@@ -83,10 +84,6 @@ def _relate(
         if endangered:
             overlapping.append(i)
     return in_place, overlapping
-
-
-def _name(role: str, index: int, among: Sequence[object]) -> str:
-    return f"{role} {index}" if len(among) > 1 else f"the {role}"
 
 
 def _memories(
@@ -103,7 +100,7 @@ def _memories(
         raise ValueError(f"the number of {role}s is {len(found)}, but the primitive takes {count}")
     for i, (x, desc) in enumerate(zip(found, descs, strict=True)):
         if not isinstance(x, Memory) or x.device != device:
-            x = found[i] = _memory(_name(role, i, found), x, engine, stream)
+            x = found[i] = _memory(name_among(role, i, found), x, engine, stream)
         if x.desc.dims != desc.dims and x.desc.matches(desc):
             # They differ in dims of size 1, which a plug-in's kernel should not have to mind.
             found[i] = x.view(desc._at(x.desc.offset))
@@ -165,4 +162,4 @@ def _require_apart(
     for role, memories in ("source", srcs), ("destination", dsts):
         for i, memory in enumerate(memories):
             if overlap(scratchpad, memory):
-                raise ValueError(f"the scratchpad overlaps {_name(role, i, memories)}")
+                raise ValueError(f"the scratchpad overlaps {name_among(role, i, memories)}")

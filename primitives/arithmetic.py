@@ -8,29 +8,18 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from memory import MemoryDesc, Quantization
-from memory.checks import Ints
+from memory.checks import Ints, name_among, read_axis
 from memory.dtypes import INTEGERS, REALS, Array
 from memory.quantization import Values
+from primitives.placements import Placement
 from primitives.plan import Action, Scales
 
 QuantLike: TypeAlias = Quantization | Iterable[Quantization | None] | None
 
 _IDENTITY = Quantization()
 _WIDE_INTEGERS = frozenset(dtype for dtype in INTEGERS if dtype.itemsize >= 4)
-_F32_MAX, _F32_TINY = (
-    float(np.finfo(np.float32).max),
-    float(np.finfo(np.float32).smallest_subnormal),
-)
-
-
-class Placement(NamedTuple):
-    """A box of `dims` that goes from one of an operation's sources to one of its destinations."""
-
-    src: int
-    dst: int
-    dims: Ints
-    src_start: Ints
-    dst_start: Ints
+_F32_MAX = float(np.finfo(np.float32).max)
+_F32_TINY = float(np.finfo(np.float32).smallest_subnormal)
 
 
 class _Tensor(NamedTuple):
@@ -88,18 +77,16 @@ def _tensors(
 ) -> list[_Tensor]:
     tensors = []
     for i, (desc, quant) in enumerate(zip(descs, quants, strict=True)):
-        name = (f"{role} {i}", f"{argument}[{i}]") if len(descs) > 1 else (f"the {role}", argument)
-        quant = quant or _IDENTITY
-        tensors.append(_Tensor(*name, desc, quant, _varying_axis(name[1], desc, quant)))
+        entry, quant = f"{argument}[{i}]" if len(descs) > 1 else argument, quant or _IDENTITY
+        axis = _varying_axis(entry, desc, quant)
+        tensors.append(_Tensor(name_among(role, i, descs), entry, desc, quant, axis))
     return tensors
 
 
 def _varying_axis(argument: str, desc: MemoryDesc, quant: Quantization) -> int | None:
     if quant.axis is None:
         return None
-    if not -desc.ndim <= quant.axis < desc.ndim:
-        raise np.exceptions.AxisError(quant.axis, desc.ndim, argument)
-    axis, varies = quant.axis % desc.ndim, False
+    axis, varies = read_axis(quant.axis, desc.ndim, argument), False
     for field, values in ("scale", quant.scale), ("zero_point", quant.zero_point):
         if isinstance(values, tuple):
             varies = True

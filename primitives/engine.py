@@ -1,10 +1,9 @@
-"""What an engine is, and how to get one by name."""
+"""Engines: each compiles plans into kernels, and owns a device's memory and streams."""
 
 from __future__ import annotations
 
 import abc
 import functools
-import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, SupportsIndex
 
@@ -12,8 +11,9 @@ import numpy as np
 
 from memory import Memory, MemoryDesc
 from memory.buffers import HOST, allocate
-from memory.checks import integer
+from memory.checks import integer, require_type
 from memory.dtypes import Array
+from primitives.discovery import load_engine
 from primitives.errors import EngineUnavailable
 from primitives.plan import Plan
 from primitives.plan.check import checked
@@ -103,6 +103,7 @@ class Engine(abc.ABC):
 
     def allocate(self, desc: MemoryDesc, *, zeroed: bool = True) -> Memory:
         """New memory on this engine's device."""
+        require_type("desc", desc, MemoryDesc)
         return Memory._of(desc, allocate(desc.nbytes, zeroed=zeroed))
 
     def upload(
@@ -129,17 +130,20 @@ class Engine(abc.ABC):
 
 def check_transfer(memory: Memory, source: str, dst: Memory | None, target: str) -> None:
     """Refuse an upload or download from the device `source` to `target` that cannot work."""
-    for name, side, device in ("memory", memory, source), ("dst", dst, target):
-        if side is None and name == "dst":
-            return
-        if not isinstance(side, Memory):
-            raise TypeError(f"{name} must be a Memory, not {type(side).__name__}")
-        if side.device != device:
-            raise ValueError(f"{name} is on {side.device}, but must be on {device}")
-    if dst is not None and dst.readonly:
+    _require_on("memory", memory, source)
+    if dst is None:
+        return
+    _require_on("dst", dst, target)
+    if dst.readonly:
         raise ValueError("dst is read-only")
-    if dst is not None and dst.buffer.nbytes < memory.buffer.nbytes:
+    if dst.buffer.nbytes < memory.buffer.nbytes:
         raise ValueError(f"dst has {dst.buffer.nbytes} bytes, but needs {memory.buffer.nbytes}")
+
+
+def _require_on(name: str, memory: Memory, device: str) -> None:
+    require_type(name, memory, Memory)
+    if memory.device != device:
+        raise ValueError(f"{name} is on {memory.device}, but must be on {device}")
 
 
 def _copy_on_host(memory: Memory, dst: Memory | None, stream: Stream | None) -> Memory:
@@ -155,14 +159,6 @@ def _copy_on_host(memory: Memory, dst: Memory | None, stream: Stream | None) -> 
     return dst
 
 
-_GROUP = "primitives.engines"
-_BUILT_IN = {
-    "cpu": "primitives.engines.cpu.engine:CpuEngine",
-    "reference": "primitives.engines.reference:ReferenceEngine",
-    "cuda": "primitives.engines.cuda:CudaEngine",
-    "sycl": "primitives.engines.sycl:SyclEngine",
-}
-_EXTRAS = ("cuda", "sycl")
 _loaded: dict[tuple[str, int], Engine] = {}
 
 
@@ -176,41 +172,13 @@ def get_engine(name: str = "cpu", *, device: SupportsIndex = 0) -> Engine:
     if not isinstance(name, str):
         raise TypeError(f"an engine's name is a string, not {type(name).__name__}")
     key = name, integer("device", device)
-    return _loaded.get(key) or _loaded.setdefault(key, _load(*key))
+    return _loaded.get(key) or _loaded.setdefault(key, load_engine(*key, Engine))
 
 
-def engine_names() -> list[str]:
-    """The names of the built-in engines and the installed plug-ins. None is loaded to find out."""
-    return list(dict.fromkeys([*_BUILT_IN, *sorted(_plug_ins())]))
-
-
-def _plug_ins() -> dict[str, Callable[[], Any]]:
-    from importlib.metadata import entry_points  # Slow to import, and seldom needed.
-
-    return {point.name: point.load for point in entry_points(group=_GROUP)}
-
-
-def _load(name: str, index: int) -> Engine:
-    if index < 0:
-        raise ValueError(f"device is {index}, but must be 0 or more")
-    if name in _BUILT_IN:
-        find: Callable[[], Any] = functools.partial(pkgutil.resolve_name, _BUILT_IN[name])
-    elif name in (plug_ins := _plug_ins()):
-        find = plug_ins[name]
-    else:
-        raise EngineUnavailable(f"there is no engine {name!r}, only {', '.join(engine_names())}")
-    try:
-        engine = find()(index)
-        if not isinstance(engine, Engine):
-            raise TypeError(f"its entry point returns {type(engine).__name__}, not an Engine")
-    except EngineUnavailable:
-        raise
-    except (Exception, SystemExit) as error:
-        reason = f"engine {name!r} failed to load: {type(error).__name__}: {error}"
-        if name in _EXTRAS and isinstance(error, ImportError):
-            reason += f". Run pip install 'tensor-primitives[{name}]'"
-        raise EngineUnavailable(reason) from error
-    return engine
+def engine_of(device: str) -> Engine:
+    """The engine that works on a `Memory.device`."""
+    name, _, index = device.partition(":")
+    return get_engine(name, device=int(index or 0))
 
 
 def read_engine(engine: Engine | str | None) -> Engine:

@@ -7,6 +7,8 @@ import os
 import time
 from collections.abc import Callable
 
+import numpy as np
+
 logger = logging.getLogger("primitives")
 #: Whether the logger listens. Hot paths test this flag, and do nothing else while it is False.
 on = False
@@ -34,6 +36,17 @@ def timed(event: str, subject: object, nbytes: int, work: Callable[[], object]) 
     start = time.perf_counter()
     work()
     report(event, subject, speed(nbytes, time.perf_counter() - start))
+
+
+def report_result(function: str, result: object, start: float) -> None:
+    """For a one-shot call that began at `start`. It may have run no primitive to report it."""
+    if on and isinstance(result, np.ndarray):
+        seconds = time.perf_counter() - start
+        report(
+            "execute",
+            f"{function} into {result.shape} {result.dtype}",
+            speed(result.nbytes, seconds),
+        )
 
 
 def speed(nbytes: int, seconds: float) -> str:

@@ -7,24 +7,21 @@ import inspect
 import operator
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NoReturn, SupportsIndex, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
 from memory import MemoryDesc, Quantization
-from memory.checks import integer
 from primitives import log
-from primitives.arithmetic import Arithmetic, Placement, QuantLike, read_quantizations
+from primitives.arithmetic import Arithmetic, QuantLike, read_quantizations
 from primitives.caching import cache
 from primitives.engine import Engine, get_engine, read_engine
 from primitives.errors import Unimplemented
+from primitives.placements import Placement, require_placements
 from primitives.plan import Action
 from primitives.primitive_desc import PrimitiveDesc
-from primitives.windows import Window, find_windows, require_placements, window
-
-__all__ = ["OpDesc", "Placement", "register_implementation", "window"]
-
-MAX_TENSORS = 1_000_000
+from primitives.validation import read_descs, require_writable
+from primitives.windows import Window, find_windows
 
 _default_engine = functools.cache(get_engine)
 _structure = operator.attrgetter("structure")
@@ -51,7 +48,7 @@ class OpDesc:
     #: None where every element moves bit for bit.
     arithmetic: Arithmetic | None
     #: All that a plan may depend on. Offsets and scale values are no part of it.
-    key: Hashable
+    _key: Hashable
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -100,7 +97,7 @@ class OpDesc:
         else:
             fields["src_quant"], fields["dst_quant"] = (None,) * len(srcs), (None,) * n_dsts
         fields["arithmetic"] = arithmetic
-        fields["key"] = structure, arithmetic and arithmetic.key, *map(_structure, srcs)
+        fields["_key"] = structure, arithmetic and arithmetic.key, *map(_structure, srcs)
 
     @property
     def src(self) -> MemoryDesc:
@@ -133,7 +130,7 @@ class OpDesc:
     def init(self, engine: Engine | str | None = None) -> PrimitiveDesc:
         """The primitive descriptor of the first implementation that accepts the problem."""
         engine = _default_engine() if engine is None else read_engine(engine)
-        key: tuple[object, ...] = engine, type(self), self.implementations, self.key
+        key: tuple[object, ...] = engine, type(self), self.implementations, self._key
         pd: PrimitiveDesc | None = cache._get(key)
         if pd is not None:
             pd = pd._for(self)
@@ -170,7 +167,7 @@ class OpDesc:
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:
         # An attribute that went past `describe` would be missing from the cache's key.
-        hint = "" if "key" in vars(self) else f": pass {name} to describe()"
+        hint = "" if "_key" in vars(self) else f": pass {name} to describe()"
         raise AttributeError(f"a {type(self).__name__} is immutable{hint}")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -191,7 +188,7 @@ class OpDesc:
 
     def _fields(self) -> tuple[object, ...]:
         # An argument that has left no attribute has at least left its mark on the key.
-        arguments = [getattr(self, name, self.key) for name in self._parameters()]
+        arguments = [getattr(self, name, self._key) for name in self._parameters()]
         return self.srcs, self.dsts, self.src_quant, self.dst_quant, arguments
 
     def __eq__(self, other: object) -> bool:
@@ -228,48 +225,6 @@ def register_implementation(
     others = (known for known in operation.implementations if known is not implementation)
     operation.implementations = (implementation, *others)
     return implementation
-
-
-def read_descs(role: str, descs: Iterable[MemoryDesc]) -> tuple[MemoryDesc, ...]:
-    """The descriptors of an operation's sources or destinations, one at least."""
-    try:
-        found = tuple(descs)
-    except TypeError:
-        raise TypeError(
-            f"the {role}s must be a sequence of MemoryDesc, not {type(descs).__name__}"
-        ) from None
-    if not 1 <= len(found) <= MAX_TENSORS:
-        raise ValueError(f"an operation has 1 to {MAX_TENSORS:,} {role}s, not {len(found):,}")
-    for i, desc in enumerate(found):
-        if not isinstance(desc, MemoryDesc):
-            name = f"{role} {i}" if len(found) > 1 else f"the {role}"
-            raise TypeError(f"{name} must be a MemoryDesc, not {type(desc).__name__}")
-    return found
-
-
-def read_axis(axis: SupportsIndex, rank: int) -> int:
-    """An axis as a dim, counted from the end if it is negative."""
-    axis = integer("axis", axis)
-    if not -rank <= axis < rank:
-        raise np.exceptions.AxisError(axis, rank)
-    return axis % rank
-
-
-def require_dims(
-    name: str, dims: Sequence[int], other: str, expected: Sequence[int], free: int | None = None
-) -> None:
-    """Refuse `dims` that differ from those `expected`, except in the dim `free`."""
-    if len(dims) != len(expected):
-        raise ValueError(f"{name} has {len(dims)} dims, but {other} has {len(expected)}")
-    for dim, (n, wanted) in enumerate(zip(dims, expected, strict=True)):
-        if n != wanted and dim != free:
-            raise ValueError(f"{name} has size {n} in dim {dim}, but {other} has {wanted}")
-
-
-def require_writable(name: str, dst: MemoryDesc) -> None:
-    """Refuse a destination in which two indices share an address."""
-    if dst.overlaps_itself:
-        raise ValueError(f"{name} overlaps itself: dims {dst.dims} have strides {dst.strides}")
 
 
 def _is_built_in(instance: object) -> bool:

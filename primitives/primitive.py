@@ -87,7 +87,7 @@ class Primitive:
         if found is None:
             pd, kernel, plan = self._pd, self._kernel, self._pd.plan
             if in_place and plan:
-                plan = trusted(plan.without(in_place))
+                plan = trusted(plan._without(in_place))
                 kernel = pd.engine.compile(plan)
             nbytes = (
                 plan.nbytes if plan else sum([dst.size * dst.dtype.itemsize for dst in pd.dsts])

@@ -28,7 +28,12 @@ class PrimitiveDesc(abc.ABC):
     scale values.
     """
 
+    #: The implementation's name, for messages.
     name: ClassVar[str]
+    op: OpDesc
+    engine: Engine
+    #: What `init` has booked.
+    scratchpad: Scratchpad
     #: None only where `create_kernel` is overridden.
     plan: Plan | None = None
     #: The name and the reason of each implementation that refused ahead of this one.
@@ -114,7 +119,7 @@ class PrimitiveDesc(abc.ABC):
 
     def _accept(self, refusals: tuple[tuple[str, str], ...], *, trust: bool) -> None:
         self.refusals = refusals
-        self.scratchpad.seal()
+        self.scratchpad._seal()
         if self.plan is not None:
             self.plan = trusted(self.plan) if trust else self._checked(self.plan)
         elif not self._has_own_kernel:

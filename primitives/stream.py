@@ -8,10 +8,13 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from memory.buffers import HOST
+
 
 class Stream(abc.ABC):
     """A queue of work on one device. Get one from `engine.stream()`."""
 
+    #: The `Memory.device` that it works on.
     device: str
 
     @abc.abstractmethod
@@ -26,7 +29,7 @@ class Stream(abc.ABC):
 class HostStream(Stream):
     """Runs its work on a thread of its own. After a failure it skips work until `wait`."""
 
-    device = "cpu"
+    device = HOST
 
     def __init__(self) -> None:
         self._start()

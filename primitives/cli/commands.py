@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 from primitives.cli import problems, timing
-from primitives.engine import engine_names, get_engine
+from primitives.discovery import engine_names
+from primitives.engine import get_engine
 from primitives.engines.cpu.engine import CpuEngine
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable

@@ -17,11 +17,10 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import Ints
+from memory.checks import Ints, read_axis
 from memory.dtypes import Array, DataTypeLike
 from primitives import AssembleDesc, ConcatDesc
 from primitives.arithmetic import QuantLike
-from primitives.operation import read_axis
 
 __all__ = ["concatenate", "convert"]
 

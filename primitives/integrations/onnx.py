@@ -11,10 +11,9 @@ import numpy as np
 from onnx.reference.op_run import OpRun
 
 from memory import MemoryDesc
-from memory.checks import Ints, integers
+from memory.checks import Ints, integers, read_axis
 from memory.dtypes import Array
 from primitives import ConcatDesc, OpDesc, Primitive, ReorderDesc, SplitDesc
-from primitives.operation import read_axis
 
 __all__ = ["OPS", "Concat", "Split", "Transpose"]
 
@@ -28,9 +27,9 @@ class _Node(OpRun):  # type: ignore[misc]
     op_domain = ""
     _planned: tuple[object, Primitive] | None = None
     #: The operation for these inputs' descriptors and these attributes.
-    describe: Callable[..., OpDesc]
+    _describe: Callable[..., OpDesc]
 
-    def move(self, inputs: Sequence[Array], *attributes: Hashable) -> tuple[Array, ...]:
+    def _move(self, inputs: Sequence[Array], *attributes: Hashable) -> tuple[Array, ...]:
         """Run the operation, into new row-major arrays."""
         dtype = inputs[0].dtype
         if dtype.kind in "OSTU":
@@ -45,7 +44,7 @@ class _Node(OpRun):  # type: ignore[misc]
         problem = dtype, attributes, [(x.shape, x.strides) for x in srcs]
         planned = self._planned  # Read once, since threads may share an evaluator.
         if planned is None or planned[0] != problem:
-            op = self.describe([MemoryDesc.from_array(x) for x in srcs], *attributes)
+            op = self._describe([MemoryDesc.from_array(x) for x in srcs], *attributes)
             planned = self._planned = problem, op.init().build()
         primitive = planned[1]
 
@@ -62,16 +61,16 @@ class _Node(OpRun):  # type: ignore[misc]
             np.arange(strings.size), np.cumsum([x.size for x in inputs[:-1]], 0, int)
         )
         shaped = [index.reshape(x.shape) for index, x in zip(indices, inputs, strict=True)]
-        return tuple([strings[moved] for moved in self.move(shaped, *attributes)])
+        return tuple([strings[moved] for moved in self._move(shaped, *attributes)])
 
 
 class Concat(_Node):
     """ONNX's Concat."""
 
     def _run(self, *inputs: Array, axis: int) -> tuple[Array, ...]:
-        return self.move(inputs, axis)
+        return self._move(inputs, axis)
 
-    def describe(self, srcs: list[MemoryDesc], axis: int) -> OpDesc:
+    def _describe(self, srcs: list[MemoryDesc], axis: int) -> OpDesc:
         joined = ConcatDesc(srcs, axis)
         return ConcatDesc(srcs, axis, MemoryDesc(joined.dims, joined.dtype))
 
@@ -94,9 +93,9 @@ class Split(_Node):
             raise ValueError(f"num_outputs is {num_outputs}, but the node has {count} outputs")
         if given is not None and len(given) != count:
             raise ValueError(f"split has {len(given)} sizes, but the node has {count} outputs")
-        return self.move([data], axis, None if given is None else integers("split", given))
+        return self._move([data], axis, None if given is None else integers("split", given))
 
-    def describe(self, srcs: list[MemoryDesc], axis: int, sizes: Ints | None) -> OpDesc:
+    def _describe(self, srcs: list[MemoryDesc], axis: int, sizes: Ints | None) -> OpDesc:
         (src,) = srcs
         if sizes is None:
             sizes = _even_sizes(src.dims[read_axis(axis, src.ndim)], len(self.output))
@@ -109,9 +108,9 @@ class Transpose(_Node):
 
     def _run(self, data: Array, *, perm: list[int] | None) -> tuple[Array, ...]:
         view = data.transpose(perm or None)
-        return self.move([view]) if view.ndim else (view,)
+        return self._move([view]) if view.ndim else (view,)
 
-    def describe(self, srcs: list[MemoryDesc]) -> OpDesc:
+    def _describe(self, srcs: list[MemoryDesc]) -> OpDesc:
         (src,) = srcs
         return ReorderDesc(src, MemoryDesc(src.dims, src.dtype))
 

@@ -10,23 +10,22 @@ import numpy as np
 import numpy.typing as npt
 
 from memory import MemoryDesc
+from memory.checks import read_axis
 from memory.dtypes import Array
-from memory.overlap import share_bytes
+from memory.footprints import share_bytes
 from primitives import log
+from primitives.engine import engine_of
 from primitives.engines.cpu import _tensor_primitives as native
 from primitives.engines.cpu.processor import detect
-from primitives.oneshot.ledger import account
+from primitives.oneshot.accounts import account
+from primitives.oneshot.casting import result_type
 from primitives.oneshot.tensors import (
     as_destination,
     as_memory,
     as_numpy,
-    engine_of,
     needs_primitive,
-    report,
-    result_type,
     with_unit_dim,
 )
-from primitives.operation import read_axis
 from primitives.ops.concat import ConcatDesc
 
 
@@ -68,7 +67,7 @@ def _general(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any, stacked
         return _by_primitive(arrays, axis, out, dtype, casting, stacked)
     start = time.perf_counter()
     result = _on_host(arrays, axis, out, dtype, casting, stacked)
-    report("stack" if stacked else "concatenate", result, start)
+    log.report_result("stack" if stacked else "concatenate", result, start)
     return result if out is None or hasattr(out, "__array_function__") else out
 
 

@@ -9,7 +9,8 @@ from memory.checks import IntsLike
 from memory.dtypes import DataTypeLike
 from memory.layout import block_sizes
 from memory.tags import parse_tag
-from primitives.oneshot.tensors import as_destination, as_memory, engine_of
+from primitives.engine import engine_of
+from primitives.oneshot.tensors import as_destination, as_memory
 from primitives.ops.reorder import ReorderDesc
 
 

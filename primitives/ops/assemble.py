@@ -14,11 +14,14 @@ import numpy as np
 from memory import DataType, MemoryDesc, Quantization
 from memory.checks import Ints, IntsLike, integers
 from memory.layout import stride_order
-from primitives.arithmetic import Placement, QuantLike
-from primitives.operation import OpDesc, read_descs, window
+from primitives.arithmetic import QuantLike
+from primitives.operation import OpDesc
+from primitives.ops.gaps import Box, uncovered
 from primitives.ops.general import General
-from primitives.ops.packing import Box, uncovered
+from primitives.placements import Placement
 from primitives.plan import Nest, lower_fill
+from primitives.validation import read_descs
+from primitives.windows import find_images
 
 
 class GeneralAssemble(General):
@@ -82,7 +85,7 @@ class AssembleDesc(OpDesc):
     @cached_property
     def src_images(self) -> tuple[MemoryDesc | None, ...]:
         """Each source's window in the destination, or None where it would cut through a block."""
-        return tuple(window(self.dst, box.dims, box.dst_start) for box in self.placements())
+        return find_images(self)
 
     def placements(self) -> Iterator[Placement]:
         origin = (0,) * self.dst.ndim

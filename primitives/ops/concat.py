@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import SupportsIndex
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import Ints
+from memory.checks import Ints, read_axis
 from memory.dtypes import DataTypeLike
 from memory.layout import block_sizes, dense_strides, outer_dims, stride_order
-from primitives.arithmetic import Placement, QuantLike
-from primitives.operation import (
-    OpDesc,
-    read_axis,
-    read_descs,
-    require_dims,
-    require_writable,
-    window,
-)
+from primitives.arithmetic import QuantLike
+from primitives.operation import OpDesc
 from primitives.ops.general import General
 from primitives.ops.simple import SimpleConcat
 from primitives.ops.split import SplitDesc
+from primitives.placements import Placement, offsets_along
+from primitives.validation import read_descs, require_dims, require_writable
+from primitives.windows import find_images
 
 
 class ConcatDesc(OpDesc):
@@ -36,8 +31,9 @@ class ConcatDesc(OpDesc):
     implementations = (SimpleConcat, General)
 
     axis: int
-    #: The destination's dims and type.
+    #: The destination's dims.
     dims: Ints
+    #: The destination's type.
     dtype: DataType
 
     def __init__(
@@ -107,13 +103,12 @@ class ConcatDesc(OpDesc):
     @property
     def offsets(self) -> Ints:
         """Where each source starts along the axis."""
-        sizes = [src.dims[self.axis] for src in self.srcs[:-1]]
-        return tuple(itertools.accumulate(sizes, initial=0))
+        return offsets_along(self.axis, self.srcs)
 
     @cached_property
     def src_images(self) -> tuple[MemoryDesc | None, ...]:
         """Each source's window in the destination, or None where it would cut through a block."""
-        return tuple(window(self.dst, box.dims, box.dst_start) for box in self.placements())
+        return find_images(self)
 
     def placements(self) -> Iterator[Placement]:
         origin = (0,) * len(self.dims)

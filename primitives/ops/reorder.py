@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from memory import MemoryDesc, Quantization
-from primitives.arithmetic import Placement
-from primitives.operation import OpDesc, read_descs, require_dims
+from primitives.operation import OpDesc
 from primitives.ops.general import General
+from primitives.placements import Placement
+from primitives.validation import read_descs, require_dims
 
 
 class ReorderDesc(OpDesc):

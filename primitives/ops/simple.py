@@ -22,13 +22,12 @@ from memory.layout import stride_order
 from primitives.errors import Unimplemented
 from primitives.plan import Action, Run, RunTable
 from primitives.plan.normalise import merge_rows
+from primitives.plan.steps import WORD
 from primitives.primitive_desc import PrimitiveDesc
 
 if TYPE_CHECKING:
     from primitives.ops.concat import ConcatDesc
     from primitives.ops.split import SplitDesc
-
-_WORD = 8
 
 
 class SimpleConcat(PrimitiveDesc):
@@ -69,10 +68,10 @@ class SimpleConcat(PrimitiveDesc):
 
         # 4. Book the four tables that each call fills for the kernel, and emit the runs over them.
         counts, runs = merge_rows(counts, runs)
-        self.scratchpad.book("iptrs", _WORD * len(runs))
-        self.scratchpad.book("optrs", _WORD * len(runs))
-        self.scratchpad.book("nelems", _WORD * len(runs))
-        self.scratchpad.book(self._strides_table, _WORD * len(runs) * max(len(counts), 1))
+        self.scratchpad.book("iptrs", WORD * len(runs))
+        self.scratchpad.book("optrs", WORD * len(runs))
+        self.scratchpad.book("nelems", WORD * len(runs))
+        self.scratchpad.book(self._strides_table, WORD * len(runs) * max(len(counts), 1))
         self.emit([RunTable(tuple(counts), tuple(runs), tuple(self.scratchpad))] if runs else [])
 
     def decisions(self) -> Sequence[str]:

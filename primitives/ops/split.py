@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
 from memory import MemoryDesc, Quantization
-from memory.checks import Ints, integer
-from memory.layout import dense_strides, outer_dims, stride_order
-from primitives.arithmetic import Placement, QuantLike
-from primitives.operation import OpDesc, read_axis, read_descs, require_dims
+from memory.checks import Ints, integer, read_axis
+from memory.layout import dense_strides, stride_order
+from primitives.arithmetic import QuantLike
+from primitives.operation import OpDesc
 from primitives.ops.general import General
 from primitives.ops.simple import SimpleSplit
+from primitives.placements import Placement, offsets_along
+from primitives.validation import read_descs, require_dims
 
 
 class SplitDesc(OpDesc):
@@ -52,8 +53,7 @@ class SplitDesc(OpDesc):
     @property
     def offsets(self) -> Ints:
         """Where each destination starts along the source's axis."""
-        sizes = [dst.dims[self.axis] for dst in self.dsts[:-1]]
-        return tuple(itertools.accumulate(sizes, initial=0))
+        return offsets_along(self.axis, self.dsts)
 
     def placements(self) -> Iterator[Placement]:
         origin = (0,) * self.srcs[0].ndim
@@ -70,5 +70,5 @@ def _part(src: MemoryDesc, axis: int, i: int, given: MemoryDesc | SupportsIndex)
     if size < 0:
         raise ValueError(f"destination {i} has the negative size {size}")
     dims, blocks = (*src.dims[:axis], size, *src.dims[axis + 1 :]), src.inner_blocks
-    order = stride_order(src.strides, outer_dims(src.dims, blocks))
+    order = stride_order(src.strides, src.outer_dims)
     return MemoryDesc._of(dims, src.dtype, dense_strides(dims, order, blocks), blocks)

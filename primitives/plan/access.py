@@ -8,10 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from memory import MemoryDesc
 from memory.dtypes import Array
-from memory.overlap import footprint, share_bytes
-
-# Footprints are never read, so any address will do that leaves room on both sides.
-_ORIGIN = 1 << 62
+from memory.footprints import ANYWHERE, footprint, share_bytes
 
 
 class Access(NamedTuple):
@@ -36,7 +33,7 @@ class Access(NamedTuple):
     @property
     def footprint(self) -> Array:
         sizes, strides = [size for _, size in self.loops], [stride for stride, _ in self.loops]
-        return footprint(_ORIGIN + self.first, sizes, strides, self.width)
+        return footprint(ANYWHERE + self.first, sizes, strides, self.width)
 
 
 #: A step's number, and what it writes.

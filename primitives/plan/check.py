@@ -6,16 +6,15 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from memory import MemoryDesc, Scratchpad
+from memory import DataType, MemoryDesc, Scratchpad
 from memory.checks import MAX_BLOCKS, MAX_DIMS, integer, integers
 from memory.dtypes import REALS
-from memory.overlap import overlaps_itself, share_bytes
+from memory.footprints import collide, share_bytes
 from primitives.plan.access import Access, Write, collisions, gaps
 from primitives.plan.normalise import normalise
-from primitives.plan.steps import Action, Loop, Nest, Plan, Run, RunTable
+from primitives.plan.steps import WORD, Action, Loop, Nest, Plan, Run, RunTable
 
 _MAX_LOOPS = 2 * MAX_DIMS + MAX_BLOCKS
-_WORD = 8
 
 
 def trusted(plan: Plan) -> Plan:
@@ -85,8 +84,8 @@ class _Checker:
         of = to if src is None else self.tensors["source"][src].dtype
         if fills and not (isinstance(value, bytes) and len(value) == to.itemsize):
             raise ValueError(f"a fill of {to} takes {to.itemsize} bytes, not {reprlib.repr(value)}")
-        if action is Action.COPY and of.itemsize != to.itemsize:
-            raise ValueError(f"{of} cannot be copied to {to}, which has another size")
+        if action is Action.COPY:
+            _require_same_size(of, to)
         if action in (Action.CAST, Action.QUANTIZE) and not {of, to} <= REALS:
             raise ValueError(f"only real types convert, not {of} to {to}")
 
@@ -119,8 +118,7 @@ class _Checker:
             if not len(ins) == len(outs) == len(counts):
                 raise ValueError(f"strides {ins} and {outs} do not suit the counts {counts}")
             of, to = self.tensors["source"][src].dtype, self.tensors["destination"][dst].dtype
-            if of.itemsize != to.itemsize:
-                raise ValueError(f"{of} cannot be copied to {to}, which has another size")
+            _require_same_size(of, to)
             if _has_work([nbytes]):
                 self.read(src, Access.of(a, zip(ins, counts, strict=True), nbytes))
                 self.write(number, dst, Access.of(b, zip(outs, counts, strict=True), nbytes))
@@ -139,8 +137,8 @@ class _Checker:
         """Whether a slot is free and will hold its table. Engines can do without the others."""
         booking, free = self.scratchpad.get(name), name in self.free_slots
         self.free_slots.discard(name)
-        nbytes = runs * (loops if name.endswith("strides") else 1) * _WORD
-        return bool(free and booking and booking.nbytes >= nbytes and booking.alignment >= _WORD)
+        nbytes = runs * (loops if name.endswith("strides") else 1) * WORD
+        return bool(free and booking and booking.nbytes >= nbytes and booking.alignment >= WORD)
 
     def read(self, index: int, access: Access) -> None:
         _require_within(f"source {index}", self.tensors["source"][index], access)
@@ -148,7 +146,7 @@ class _Checker:
     def write(self, number: int, index: int, access: Access) -> None:
         _require_within(f"destination {index}", self.tensors["destination"][index], access)
         strides, sizes = (tuple([loop[i] for loop in access.loops]) for i in (0, 1))
-        if 0 in strides or overlaps_itself(sizes, strides, access.width):
+        if 0 in strides or collide(sizes, strides, access.width):
             raise ValueError(f"it writes a byte of destination {index} twice")
         self.writes[index].append((number, access))
 
@@ -164,6 +162,11 @@ def _has_work(sizes: Sequence[int]) -> bool:
 def _scales(nest: Nest) -> Iterator[Access]:
     yield Access.of(nest.src_scale, [(loop.src_scale, loop.size) for loop in nest.loops], 1)
     yield Access.of(nest.dst_scale, [(loop.dst_scale, loop.size) for loop in nest.loops], 1)
+
+
+def _require_same_size(of: DataType, to: DataType) -> None:
+    if of.itemsize != to.itemsize:
+        raise ValueError(f"{of} cannot be copied to {to}, which has another size")
 
 
 def _require_within(name: str, desc: MemoryDesc, access: Access) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from memory.checks import Ints
 from primitives.plan.steps import Loop, Nest, Run
 
-by_dst_stride = operator.itemgetter(2)
+_by_dst_stride = operator.itemgetter(2)
 
 
 def normalise(nest: Nest) -> Nest:
@@ -26,7 +26,7 @@ def normalise(nest: Nest) -> Nest:
             dst_scale += last * loop.dst_scale
             loop = Loop(loop.size, -loop.src, -loop.dst, -loop.src_scale, -loop.dst_scale)
         kept.append(loop)
-    kept.sort(key=by_dst_stride, reverse=True)
+    kept.sort(key=_by_dst_stride, reverse=True)
     return Nest(action, src, dst, src_offset, dst_offset, merge(kept), src_scale, dst_scale, value)
 
 

@@ -18,6 +18,9 @@ import attrs
 from memory import MemoryDesc, Scratchpad
 from memory.checks import Ints
 
+#: The bytes of an entry in a run table's slots.
+WORD = 8
+
 
 class Action(enum.Enum):
     """What a nest does to each element."""
@@ -145,7 +148,7 @@ class Plan:
                 loops = (*outer, Loop(run.nbytes // size, size, size))
                 yield Nest(Action.COPY, run.src, run.dst, run.src_offset, run.dst_offset, loops)
 
-    def without(self, pairs: Container[tuple[int | None, int]]) -> Plan:
+    def _without(self, pairs: Container[tuple[int | None, int]]) -> Plan:
         """The plan less all that moves between the given `(src, dst)` pairs of buffers."""
         steps: list[Nest | RunTable] = []
         for step in self.steps:

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memory import Memory, MemoryDesc, regions
+from memory import Memory, MemoryDesc, aliasing
 from tests import model, strategies
 
 MATRIX = MemoryDesc((3, 4), "s16")
@@ -111,7 +111,7 @@ def test_overlap_among_windows_is_found_exactly(data):
     arrays = data.draw(st.lists(st.one_of(*map(windows, parents)), min_size=2, max_size=8))
     pairs = itertools.combinations(range(len(arrays)), 2)
     sharing = [(i, j) for i, j in pairs if np.shares_memory(arrays[i], arrays[j])]
-    assert regions.find_overlap([Memory.from_array(x) for x in arrays]) in (sharing or [None])
+    assert aliasing.find_overlap([Memory.from_array(x) for x in arrays]) in (sharing or [None])
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
@@ -119,6 +119,6 @@ def test_windows_side_by_side_are_not_compared_pair_by_pair(axis, monkeypatch):
     parent = np.zeros([200 if dim == axis else 3 for dim in range(3)], np.float32)
     memories = [Memory.from_array(x) for x in np.split(parent, 200, axis)]
     compared = []
-    monkeypatch.setattr(regions, "overlap", lambda *pair: compared.append(pair))
-    regions.find_overlap(memories)
+    monkeypatch.setattr(aliasing, "overlap", lambda *pair: compared.append(pair))
+    aliasing.find_overlap(memories)
     assert len(compared) < 200

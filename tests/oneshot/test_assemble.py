@@ -8,8 +8,8 @@ import pytest
 
 from memory import DataType, Memory, MemoryDesc, Quantization
 from primitives import AssembleDesc, ReorderDesc
-from primitives.ops import packing
-from primitives.ops.packing import Box, uncovered
+from primitives.ops import gaps as search
+from primitives.ops.gaps import Box, uncovered
 
 
 def slices(box):
@@ -70,9 +70,9 @@ def bricks(n):
 @pytest.mark.parametrize("arrangement", [grid, staircase, bricks])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_the_work_is_near_linear(monkeypatch, arrangement, order):
-    part, visits = packing._part, []
+    part, visits = search._part, []
     monkeypatch.setattr(
-        packing, "_part", lambda *args: visits.append(len(args[0].members)) or part(*args)
+        search, "_part", lambda *args: visits.append(len(args[0].members)) or part(*args)
     )
     n = 1024
     assert len(uncovered((n, n), arrangement(n), order)) < 2 * n

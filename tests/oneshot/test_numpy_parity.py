@@ -13,7 +13,7 @@ import pytest
 import primitives
 from memory import DataType
 from memory.dtypes import REALS
-from primitives.oneshot.tensors import casts_like_numpy
+from primitives.oneshot.casting import casts_like_numpy
 
 NUMBERS = [dtype.numpy for dtype in DataType] + [np.dtype(np.longlong)]
 ODDITIES = [*map(np.dtype, [">f4", ">i2", "O", "U3", "S2", "M8[s]", "m8[ms]", "i2,u1"])]

@@ -11,21 +11,20 @@ import numpy as np
 import numpy.typing as npt
 
 from memory import DataType, MemoryDesc
-from memory.checks import Ints, IntsLike, integers
+from memory.checks import Ints, IntsLike, integers, read_axis
 from memory.dtypes import Array
-from memory.overlap import share_bytes
-from primitives.oneshot.ledger import account
+from memory.footprints import share_bytes
+from primitives import log
+from primitives.engine import engine_of
+from primitives.oneshot.accounts import account
+from primitives.oneshot.casting import result_type
 from primitives.oneshot.tensors import (
     as_destination,
     as_memory,
     as_numpy,
-    engine_of,
     needs_primitive,
-    report,
-    result_type,
     with_unit_dim,
 )
-from primitives.operation import read_axis
 from primitives.ops.assemble import AssembleDesc, stored_fill
 
 #: Roughly the nanoseconds that one assemble saves over a fill and an assignment for each array.
@@ -69,7 +68,7 @@ def stack_padded(
         result = np.asarray(dst) if dst else np.empty(dims, target.numpy)
         start = time.perf_counter()
         batch.write(srcs, result, fresh=dst is None)
-        report("stack_padded", result, start)
+        log.report_result("stack_padded", result, start)
     else:
         op = batch.describe([x.desc for x in srcs], dst.desc if dst else MemoryDesc(dims, target))
         result = op.init(engine_of(srcs[0].device)).build().execute(srcs, dst)
@@ -117,16 +116,8 @@ class _Batch(NamedTuple):
         if not fresh:
             srcs = [x.copy() if share_bytes(x, dst) else x for x in srcs]
         # A plan checks its arguments itself, so a digest that tells most batches apart will do.
-        digest = hash(
-            (
-                *[x.shape for x in srcs],
-                srcs[0].strides,
-                srcs[0].dtype,
-                dst.strides,
-                dst.shape,
-                dst.dtype,
-            )
-        )
+        layouts = srcs[0].strides, srcs[0].dtype, dst.strides, dst.shape, dst.dtype
+        digest = hash((*[x.shape for x in srcs], layouts))
         saving = len(srcs) * _SAVED_PER_SOURCE + dst.nbytes * _SAVED_PER_BYTE
         if account((digest, self)).run(saving, srcs, dst, self.describe):
             return

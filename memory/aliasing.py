@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from memory.desc import MemoryDesc
 from memory.dtypes import Array
+from memory.footprints import footprint, share_bytes
 from memory.memory import Memory
-from memory.overlap import footprint, share_bytes
 
 
 def overlap(a: Memory, b: Memory) -> bool:

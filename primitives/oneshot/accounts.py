@@ -12,7 +12,7 @@ from typing import Any
 
 from memory import MemoryDesc
 from memory.dtypes import Array
-from primitives.oneshot.tensors import casts_like_numpy
+from primitives.oneshot.casting import casts_like_numpy
 from primitives.operation import OpDesc
 
 #: In nanoseconds, like the savings.

@@ -1,4 +1,4 @@
-"""Whether strided regions share bytes. Addresses are only compared, so any device's will do."""
+"""Strided sets of bytes. Their addresses are only compared, so any device's will do."""
 
 from __future__ import annotations
 
@@ -12,6 +12,9 @@ from memory.dtypes import Array
 
 # The exact question is NP-hard. Real layouts take a few steps; the rest count as overlapping.
 _MAX_STEPS = 100_000
+
+#: Footprints are never read, so any address will do that leaves room on both sides.
+ANYWHERE = 1 << 62
 
 
 def footprint(address: int, counts: Sequence[int], strides: Sequence[int], width: int) -> Array:
@@ -27,8 +30,8 @@ def share_bytes(a: Array, b: Array) -> bool:
         return True
 
 
-def overlaps_itself(counts: Ints, strides: Ints, width: int) -> bool:
-    """Whether any two of the strided pieces of `width` collide."""
+def collide(counts: Ints, strides: Ints, width: int) -> bool:
+    """Whether any two of the strided pieces of `width` have an address in common."""
     span = width
     for stride, count in sorted(zip(map(abs, strides), counts, strict=True)):
         if count > 1 and stride < span:
@@ -38,7 +41,7 @@ def overlaps_itself(counts: Ints, strides: Ints, width: int) -> bool:
         return False
     # Dims interleave, which may still be harmless. By translation, a collision has a first dim
     # in which one piece has index zero and the other does not.
-    pieces = footprint(1 << 62, counts, strides, width)
+    pieces = footprint(ANYWHERE, counts, strides, width)
     for _ in counts:
         if share_bytes(pieces[:1], pieces[1:]):
             return True

@@ -1,0 +1,43 @@
+"""NumPy's rules for a result's type, and where a primitive's arithmetic agrees with them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from memory import DataType, Memory
+from memory.dtypes import INTEGERS, REALS
+
+
+def result_type(
+    sources: Sequence[DataType], out: Memory | None, dtype: Any, casting: Any, *, by_numpy: bool
+) -> DataType:
+    """The type that NumPy would give a result, if the casts to it can be done as NumPy's are."""
+    if out is not None:
+        if dtype is not None:
+            raise TypeError("out and dtype were both given, but only one may be")
+        dtype = out.desc.dtype.numpy
+    elif dtype is None:
+        dtype = np.result_type(*[source.numpy for source in sources])
+    target = DataType(np.dtype(dtype))
+    for source in sources:
+        if not np.can_cast(source.numpy, target.numpy, casting):
+            raise TypeError(f"cannot cast from {source} to {target} by the rule {casting!r}")
+        rounds_alike = source is DataType.f32 and target in REALS - INTEGERS
+        if not (by_numpy or rounds_alike or casts_like_numpy(source, target)):
+            raise TypeError(
+                f"NumPy's cast from {source} to {target} is not available for blocked tensors or "
+                "on a device: convert with reorder, which rounds and saturates"
+            )
+    return target
+
+
+@functools.cache
+def casts_like_numpy(source: DataType, target: DataType) -> bool:
+    """Whether a primitive gives NumPy's result. Where values may not fit, NumPy wraps or warns."""
+    if source is target or (source, target) == (DataType.f32, DataType.bf16):
+        return True
+    return source in REALS and target in REALS and np.can_cast(source.numpy, target.numpy, "safe")
