@@ -83,7 +83,7 @@ class Join {
     return can_cast(whole.dtype(), casting);
   }
 
-  bool allocate(PyObject* requested, NPY_CASTING casting) {
+  bool allocate(PyArray_Descr* requested, NPY_CASTING casting) {
     PyArray_Descr* dtype = src(0).dtype();
     bool mixed = false, builtin = true;
     for (Index i = 0; i < n_; ++i) {
@@ -91,15 +91,14 @@ class Join {
       mixed |= src(i).dtype()->type_num != dtype->type_num;
       builtin &= PyDataType_ISNUMBER(src(i).dtype());
     }
-    if (requested != Py_None) {
-      if (!PyArray_DescrConverter(requested, &dtype)) return false;
-    } else if (mixed) {
+    if (mixed && !requested) {
       dtype = PyArray_ResultType(n_, reinterpret_cast<PyArrayObject**>(items_), 0, nullptr);
     } else {
+      if (requested) dtype = requested;
       Py_INCREF(dtype);
     }
     const nb::object held = nb::steal(reinterpret_cast<PyObject*>(dtype));
-    const bool promotes = builtin && requested == Py_None && casting >= NPY_SAFE_CASTING;
+    const bool promotes = builtin && !requested && casting >= NPY_SAFE_CASTING;
     if (!dtype || !is_plain(dtype) || !(promotes || can_cast(dtype, casting))) return false;
 
     sort_dims(rank_, order_, n_, [&](Index i) { return src(i); });
@@ -316,13 +315,18 @@ PyObject* join(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
   PyObject *arrays = args[0], *axis = args[1], *out = args[2], *dtype = args[3];
   const bool has_out = out != Py_None, stacked = args[5] == Py_True;
   NPY_CASTING casting;
-  if ((PyList_CheckExact(arrays) || PyTuple_CheckExact(arrays) ||
+  // This may run Python, which may change the arrays, so it comes before their shapes are read.
+  PyArray_Descr* requested = nullptr;
+  const bool has_type = dtype == Py_None || PyArray_DescrConverter(dtype, &requested);
+  const nb::object held = nb::steal(reinterpret_cast<PyObject*>(requested));
+  if (has_type &&
+      (PyList_CheckExact(arrays) || PyTuple_CheckExact(arrays) ||
        (PyArray_CheckExact(arrays) && PyArray_NDIM(as_array(arrays)) > 1)) &&
       !(has_out && dtype != Py_None) && read_casting(args[4], casting)) {
     Join call(*static_cast<Context*>(PyCapsule_GetPointer(self, nullptr)),
               checked(PySequence_List(arrays)));
     if (call.read_shapes(axis, stacked, has_out)) {
-      if (has_out ? call.adopt(out, casting) : call.allocate(dtype, casting))
+      if (has_out ? call.adopt(out, casting) : call.allocate(requested, casting))
         return call.run().release().ptr();
       // Strings, objects and the like are spared the way through Python.
       if (!has_out && !stacked && dtype == Py_None && casting == NPY_SAME_KIND_CASTING &&

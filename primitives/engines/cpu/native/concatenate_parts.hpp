@@ -70,13 +70,13 @@ struct RowCopy {
   bool streaming;
   Index tile;
 
-  static void copy_runs(const void* context, Index begin, Index end) {
+  static void copy_runs(const void* context, Index begin, Index end) noexcept {
     const RowCopy& rows = *static_cast<const RowCopy*>(context);
     rows.kernels.runs(rows.table, begin, end, rows.streaming);
     if (rows.streaming) rows.kernels.fence();
   }
 
-  static void copy_tiles(const void* context, Index begin, Index end) {
+  static void copy_tiles(const void* context, Index begin, Index end) noexcept {
     const RowCopy& rows = *static_cast<const RowCopy*>(context);
     const RunTables& t = rows.table;
     const Index width = t.starts[t.runs], last = t.depth - 1, stop = end / width;

@@ -29,8 +29,9 @@ struct MemoryView {
   static std::optional<MemoryView> of(PyObject* memory, bool written) {
     static PyObject* const name = PyUnicode_InternFromString("_argument");
     nb::object fields = attribute(memory, name);
-    if (!fields || !PyTuple_Check(fields.ptr()) || PyTuple_GET_SIZE(fields.ptr()) != 3) return {};
+    if (!fields || !PyTuple_Check(fields.ptr()) || PyTuple_GET_SIZE(fields.ptr()) != 4) return {};
     PyObject* const* items = PySequence_Fast_ITEMS(fields.ptr());
+    if (items[3] != Py_None) checked(PyObject_CallNoArgs(items[3]));
     PyArrayObject* buffer = as_array(items[1]);
     Index offset;
     if (!buffer || !PyArray_IS_C_CONTIGUOUS(buffer) || (written && !PyArray_ISWRITEABLE(buffer)) ||

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <exception>
 
 #include "concatenate.hpp"
 #include "executable.hpp"
@@ -43,6 +44,11 @@ Type to_type(int code) {
   return Type(code);
 }
 
+void add_untiled(Sweep& sweep, const std::vector<Run>& runs) {
+  require(!sweep.tile, "runs without a stage take no tiles");
+  for (const Run& run : runs) sweep.add_run(run, run.nbytes);
+}
+
 // Collects sweeps, one after another, into an executable.
 class Builder {
  public:
@@ -66,9 +72,19 @@ class Builder {
     slots_ = slots;
   }
 
-  Sweep& sweep() {
+  // The open sweep, on loan to one call. If that fails, the half-made program is gone.
+  struct Loan {
+    Builder& builder;
+
+    operator Sweep&() const { return *builder.sweep_; }
+    ~Loan() {
+      if (std::uncaught_exceptions()) builder.program_.reset(), builder.sweep_.reset();
+    }
+  };
+
+  Loan sweep() {
     require(sweep_.has_value(), "no sweep has begun");
-    return *sweep_;
+    return {*this};
   }
 
   Executable finish() {
@@ -83,7 +99,7 @@ class Builder {
  private:
   // A program that refuses a sweep is gone, so that none is ever left half checked.
   void close() {
-    require(program_.has_value(), "the program is finished");
+    require(program_.has_value(), "the program is finished, or has failed");
     if (!sweep_) return;
     Program program = std::move(*program_);
     Sweep sweep = std::move(*sweep_);
@@ -128,11 +144,8 @@ void bind_builder(nb::module_& m) {
   nb::class_<Builder>(m, "Builder")
       .def(nb::init<std::size_t, nb::tuple, nb::tuple, Index, Index, nb::bytes>())
       .def("begin", &Builder::begin)
-      .def("runs",
-           [](Builder& self, std::vector<RunFields> runs) {
-             require(!self.sweep().tile, "runs without a stage take no tiles");
-             for (const Run& run : to_runs(runs)) self.sweep().add_run(run, run.nbytes);
-           })
+      .def("runs", [](Builder& self,
+                      std::vector<RunFields> runs) { add_untiled(self.sweep(), to_runs(runs)); })
       .def("bands", [](Builder& self, std::vector<RunFields> runs,
                        Index band) { add_runs(self.sweep(), to_runs(runs), band); })
       .def("copy",

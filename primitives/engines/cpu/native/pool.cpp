@@ -9,8 +9,8 @@
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
+#include <exception>
 #include <mutex>
-#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -86,8 +86,8 @@ class Bed {
 // and then helps with the others' ranges.
 class Job {
  public:
-  Job(Index cost, int threads, Work work, const void* context)
-      : threads_(threads), work_(work), context_(context) {
+  Job(Index cost, int threads, Work work, const void* context, Equip equip)
+      : threads_(threads), work_(work), context_(context), equip_(equip) {
     for (int t = 0; t < threads; ++t) {
       ranges_[t].next.store(cost / threads * t, std::memory_order_relaxed);
       ranges_[t].end = t + 1 < threads ? cost / threads * (t + 1) : cost;
@@ -96,7 +96,11 @@ class Job {
 
   static void join(void* self, std::int64_t thread) {
     Job& job = *static_cast<Job*>(self);
-    for (int k = 0; k < job.threads_; ++k) job.drain(job.ranges_[(thread + k) % job.threads_]);
+    if (!job.equip_ || job.equip_()) job.work_from(thread);
+  }
+
+  void work_from(Index thread) {
+    for (int k = 0; k < threads_; ++k) drain(ranges_[(thread + k) % threads_]);
   }
 
  private:
@@ -123,18 +127,19 @@ class Job {
   const int threads_;
   const Work work_;
   const void* const context_;
+  const Equip equip_;
   Range ranges_[kMaxThreads];
 };
 
 class Pool {
  public:
   // One job at a time. Whoever finds the pool taken works alone, as the cores are busy anyway.
-  bool try_run(Index cost, Work work, const void* context) {
+  bool try_run(Index cost, Work work, const void* context, Equip equip) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
     const Index share = Clock::now() - last_end_ < kSpin ? kSpinningShare : kSleepingShare;
     const int threads = hire(int(std::clamp<Index>(cost / share, 1, thread_limit)));
     if (threads > 1) {
-      Job job(cost, threads, work, context);
+      Job job(cost, threads, work, context, equip);
       run(job, threads);
     } else {
       work(context, 0, cost);
@@ -157,7 +162,7 @@ class Pool {
     workers_[0].core.store(current_core(), std::memory_order_relaxed);
     for (int t = threads; --t;) workers_[t].job = &job, workers_[t].state = offered;
     wake_children(0);
-    Job::join(&job, 0);
+    job.work_from(0);
     for (int t = 1; t < threads; ++t) {
       std::atomic<State>& state = workers_[t].state;
       State expected = offered;
@@ -194,8 +199,8 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &all, &before);  // Signals are for the interpreter's threads.
     try {
       for (; hired_ < wanted; ++hired_) std::thread(&Pool::serve, this, hired_).detach();
-    } catch (const std::system_error&) {
-      // At the limit on threads, those that exist do the work.
+    } catch (const std::exception&) {
+      // At the limit on threads or on memory, those that exist do the work.
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
     return hired_;
@@ -223,15 +228,15 @@ PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_
 
 Index wakeups() { return woken; }
 
-void share(Index cost, Work work, const void* context, PrimitivesParallelFor parallel_for) {
+void share(Index cost, Work work, const void* context, Equip equip) {
   if (cost < 2 * kSpinningShare || thread_limit == 1) return work(context, 0, cost);
-  if (!parallel_for) parallel_for = parallel_for_of_thread;
+  PrimitivesParallelFor parallel_for = parallel_for_of_thread;
   if (parallel_for || (parallel_for = foreign_parallel_for)) {
     const int threads = int(std::min<Index>(cost / kSpinningShare, thread_limit));
-    Job job(cost, threads, work, context);
+    Job job(cost, threads, work, context, equip);
     parallel_for(threads, Job::join, &job);
-    Job::join(&job, 0);  // Finds nothing left, unless the parallel-for failed.
-  } else if (!pool->try_run(cost, work, context)) {
+    job.work_from(0);  // Finds nothing left, unless the parallel-for or its threads failed.
+  } else if (!pool->try_run(cost, work, context, equip)) {
     work(context, 0, cost);
   }
 }

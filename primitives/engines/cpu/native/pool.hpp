@@ -25,10 +25,14 @@ void set_parallel_for(PrimitivesParallelFor parallel_for);
 // The same for jobs that the calling thread starts, ahead of the above. Returns the last one set.
 PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_for);
 
-// Calls work(context, begin, end) on ranges that cover 0 to `cost`, which counts bytes moved.
-using Work = void (*)(const void* context, Index begin, Index end);
-void share(Index cost, Work work, const void* context,
-           PrimitivesParallelFor parallel_for = nullptr);
+// Work cannot fail, since other threads are in the middle of it.
+using Work = void (*)(const void* context, Index begin, Index end) noexcept;
+// Gives this thread what the work needs, if it can.
+using Equip = bool (*)() noexcept;
+
+// Calls work(context, begin, end) on ranges that cover 0 to `cost`, which counts bytes moved. The
+// caller must be equipped already. Another thread that cannot be leaves its share to the rest.
+void share(Index cost, Work work, const void* context, Equip equip = nullptr);
 
 // How often a sleeping worker has been woken.
 Index wakeups();

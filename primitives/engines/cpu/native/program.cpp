@@ -6,14 +6,16 @@
 namespace primitives {
 
 // The per-call tables. They are all that changes between calls, and no program holds them.
+// Whatever may fail for want of memory does so in the constructor, before the first write.
 class Program::Execution {
  public:
   Execution(const Program& program, const Buffers& buffers)
       : program_(program),
         tables_(program.sweeps_.size()),
-        own_scratchpad_(buffers.scratchpad ? 0 : program.scratchpad_bytes_),
+        own_scratchpad_(buffers.scratchpad ? 0 : program.booked_),
         pointers_(program.src_reaches.size() + program.unbooked_pointers_),
         call_{pointers_.data(), buffers.operands, buffers.operand_columns} {
+    if (program.equip_ && !program.equip_()) throw std::bad_alloc();
     Byte** spare = pointers_.data();
     for (std::size_t i = 0; i < program.src_reaches.size(); ++i)
       *spare++ = const_cast<Byte*>(buffers.srcs[i]) + program.src_reaches[i].end;
@@ -22,7 +24,7 @@ class Program::Execution {
       tables_[s] = fill(program.sweeps_[s], program.slots_[s], buffers, scratchpad, spare);
   }
 
-  static void work(const void* self, Index begin, Index end) {
+  static void work(const void* self, Index begin, Index end) noexcept {
     const Execution& execution = *static_cast<const Execution*>(self);
     const Program& program = execution.program_;
     const std::vector<Index>& starts = program.starts_;
@@ -112,6 +114,7 @@ void Program::add(Sweep sweep, const Slots& slots) {
     require(booked_ <= scratchpad_bytes_, "a table outgrows the scratchpad");
   }
   operands.include(sweep.operands);
+  if (sweep.stages_data) equip_ = reserve_staging;
   const Index end = bounded(__int128(starts_.back()) + sweep.cost);
   units_.push_back(sweep.units());
   slots_.push_back(slots);
@@ -122,7 +125,7 @@ void Program::add(Sweep sweep, const Slots& slots) {
 void Program::run(const Buffers& buffers) const {
   if (!cost()) return;
   const Execution execution(*this, buffers);
-  share(cost(), Execution::work, &execution);
+  share(cost(), Execution::work, &execution, equip_);
 }
 
 void Program::run_part(const Buffers& buffers, Index part, Index parts) const {

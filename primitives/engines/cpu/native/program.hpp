@@ -49,6 +49,7 @@ class Program {
   std::vector<Index> units_;
   Index scratchpad_bytes_, booked_ = 0, unbooked_pointers_ = 0;
   std::string constants_;
+  Equip equip_ = nullptr;
 };
 
 // An array that is on the stack unless it is long.

@@ -1,5 +1,7 @@
 #include "sweep.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -13,14 +15,14 @@ namespace {
 // A longer stretch is one that the processor follows by itself.
 constexpr Index kPrefetchable = 16 << 10;
 
-// Its pages cost nothing until a sweep touches them. The spare lines take a weave's wide loads.
-Byte* staging_buffer() {
-  struct alignas(4096) Buffer {
-    Byte bytes[kStagingBytes + 2 * kLine];
-  };
-  thread_local const std::unique_ptr<Buffer> buffer(new Buffer);
-  return buffer->bytes;
-}
+// Not a thread_local: the C library allocates those on first use, and aborts if it cannot.
+const pthread_key_t staging_key = [] {
+  pthread_key_t key;
+  pthread_key_create(&key, std::free);
+  return key;
+}();
+
+Byte* staging_buffer() { return static_cast<Byte*>(pthread_getspecific(staging_key)); }
 
 // Frameworks may have told this thread to flush subnormals, and results must not depend on that.
 class DefaultRounding {
@@ -44,6 +46,15 @@ class DefaultRounding {
 };
 
 }  // namespace
+
+// Its pages cost nothing until a sweep touches them. The spare one takes a weave's wide loads.
+bool reserve_staging() noexcept {
+  constexpr Index kPage = 4096;
+  if (staging_buffer()) return true;
+  void* buffer = std::aligned_alloc(kPage, kStagingBytes + kPage);
+  if (pthread_setspecific(staging_key, buffer)) std::free(buffer);
+  return staging_buffer();
+}
 
 void Reach::repeat(Index size, Index stride) {
   require(size > 0, "a loop in the plan has no iterations");
@@ -97,7 +108,7 @@ Index Sweep::add_run(const Run& run, Index src_bytes, const std::vector<Loop>& c
   Index row_span = src_bytes;
   for (const Loop& loop : cell) row_span += (loop.size - 1) * std::abs(loop.src);
   const Index step = ins.back();
-  if (streaming && run.src >= 0 && row_span <= step && step < row_span + kLine)
+  if (streaming && run.src >= 0 && row_span <= step && step - row_span < kLine)
     sequential_.push_back(ends.size());
   stages_data |= run.src == kStaging || run.dst == kStaging;
   ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});

@@ -17,6 +17,9 @@ namespace primitives {
 constexpr Index kStaging = -1, kConstants = -2;
 constexpr Index kStagingBytes = 1 << 20;
 
+// Gives this thread its staging buffer, for as long as it lives, unless memory has run out.
+bool reserve_staging() noexcept;
+
 inline void require(bool condition, const char* complaint) {
   if (!condition) throw std::invalid_argument(complaint);
 }
