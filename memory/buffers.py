@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -19,6 +20,10 @@ HOST = "cpu"
 #: For each device, a call that makes a DLPack consumer's stream wait for the work enqueued there
 #: so far. Engines enter themselves.
 FENCES: dict[str, Callable[[Any], None]] = {}
+
+
+#: For a lender that cannot be held in place: a call that raises once it has moved its bytes.
+Guard: TypeAlias = Callable[[], None] | None
 
 
 @attrs.frozen(eq=False)
@@ -68,9 +73,20 @@ def span_of(x: Array, first: int, end: int) -> Array:
     )
 
 
-def _pinned(x: Array) -> tuple[Any, ...]:
-    """Keeps `x` alive and in place: NumPy will not resize an array that is weakly referenced."""
-    root = x
-    while isinstance(root.base, np.ndarray):
-        root = root.base
-    return x, weakref.ref(root)
+def _pinned(x: Array) -> list[object]:
+    """What keeps `x` alive and in place, and so each lender down to the owner of its bytes."""
+    pins: list[object] = [x]
+    lender: Any = x
+    while lender is not None:
+        if isinstance(lender, np.ndarray):
+            if lender.flags.owndata:  # NumPy will not resize an array that is weakly referenced.
+                return [*pins, lender, weakref.ref(lender)]
+        else:
+            # Nor does a bytearray resize, or an mmap close, while it is exported.
+            with contextlib.suppress(BufferError, TypeError, ValueError):
+                pins.append(view := memoryview(lender))
+                if view.obj is not lender:
+                    lender = view.obj
+                    continue
+        lender = getattr(lender, "base", None)
+    return pins

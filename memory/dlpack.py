@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+from types import FrameType
 from typing import Any
 
 from memory import _exchange
-from memory.buffers import HOST, DeviceBuffer, array_at
+from memory.buffers import HOST, DeviceBuffer, Guard, array_at
 from memory.checks import Ints
 from memory.desc import MemoryDesc
 from memory.dtypes import Array, DataType
@@ -45,8 +46,8 @@ def encode_device(device: str) -> tuple[int, int]:
     return _KINDS[engine], int(index or 0)
 
 
-def consume(x: Any, stream: Any) -> tuple[MemoryDesc, Array | DeviceBuffer]:
-    """A producer's layout, and its bytes, which keep it alive."""
+def consume(x: Any, stream: Any) -> tuple[MemoryDesc, Array | DeviceBuffer, Guard]:
+    """A producer's layout, its bytes, which keep it alive, and a guard if they may yet move."""
     try:
         capsule, resolved = _request(x, stream) if hasattr(x, "__dlpack__") else (x, False)
         owner, origin, where, encoded, dims, strides, flags = _exchange.open_capsule(capsule)
@@ -58,9 +59,10 @@ def consume(x: Any, stream: Any) -> tuple[MemoryDesc, Array | DeviceBuffer]:
     ptr = origin + desc.reach[0]
     # A write to a copy would be lost.
     readonly = resolved or bool(flags & (_READ_ONLY | _COPIED))
+    guard = _guard(x.untyped_storage()) if hasattr(x, "untyped_storage") else None
     if device == HOST:
-        return desc, array_at(ptr, (desc.nbytes,), owner=owner, readonly=readonly)
-    return desc, DeviceBuffer(ptr, desc.nbytes, device, owner, readonly)
+        return desc, array_at(ptr, (desc.nbytes,), owner=owner, readonly=readonly), guard
+    return desc, DeviceBuffer(ptr, desc.nbytes, device, owner, readonly), guard
 
 
 def host_array(x: Any) -> Array | None:
@@ -89,9 +91,33 @@ def produce(
     if readonly and not versioned:
         raise ExchangeError("the memory is read-only, which DLPack before 1.0 cannot say")
     flags = readonly * _READ_ONLY | copied * _COPIED if versioned else None
+    # A stride that addresses nothing loses its sign, so that every consumer takes it.
+    pairs = zip(desc.dims, desc.strides, strict=True)
+    strides = tuple([stride if desc.size and n > 1 else abs(stride) for n, stride in pairs])
     return _exchange.make_capsule(
-        owner, origin, encode_device(device), _ENCODED[desc.dtype], desc.dims, desc.strides, flags
+        owner, origin, encode_device(device), _ENCODED[desc.dtype], desc.dims, strides, flags
     )
+
+
+def require_safe_for(consumer: FrameType | None, desc: MemoryDesc) -> None:
+    """Refuse PyTorch a negative stride, on which it aborts the process.
+
+    Other consumers view such a tensor, and DLPack does not say who asks: only the caller tells.
+    """
+    asker = consumer.f_globals.get("__name__", "") if consumer else ""
+    if desc.reach[0] < 0 and asker.partition(".")[0] == "torch":
+        raise ExchangeError(f"{desc} has a negative stride, and PyTorch has none: reorder it first")
+
+
+def _guard(storage: Any) -> Guard:
+    """PyTorch's `resize_` frees a storage's bytes, even while they are lent."""
+    address, nbytes = storage.data_ptr(), storage.nbytes()
+
+    def require_in_place() -> None:
+        if storage.data_ptr() != address or storage.nbytes() < nbytes:
+            raise ValueError("a tensor's storage was resized after its bytes were borrowed")
+
+    return require_in_place
 
 
 def _is_lazy(x: Any) -> bool:

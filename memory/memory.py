@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, SupportsIndex
 
 import attrs
@@ -12,6 +13,7 @@ from memory.buffers import (
     FENCES,
     HOST,
     DeviceBuffer,
+    Guard,
     address_of,
     allocate,
     array_at,
@@ -41,6 +43,7 @@ class Memory:
     ptr: int
     #: `"cpu"`, or an engine and an index such as `"cuda:0"`.
     device: str
+    _guard: Guard
 
     def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
@@ -52,13 +55,13 @@ class Memory:
         self._hold(desc, buffer)
 
     @classmethod
-    def _of(cls, desc: MemoryDesc, buffer: Array | DeviceBuffer) -> Memory:
+    def _of(cls, desc: MemoryDesc, buffer: Array | DeviceBuffer, guard: Guard = None) -> Memory:
         """The constructor, for a buffer that is flat and private already."""
         memory = object.__new__(cls)
-        memory._hold(desc, buffer)
+        memory._hold(desc, buffer, guard)
         return memory
 
-    def _hold(self, desc: MemoryDesc, buffer: Array | DeviceBuffer) -> None:
+    def _hold(self, desc: MemoryDesc, buffer: Array | DeviceBuffer, guard: Guard = None) -> None:
         if buffer.nbytes < desc.nbytes:
             raise ValueError(
                 f"the buffer has {buffer.nbytes} bytes, but {desc} needs {desc.nbytes}"
@@ -72,8 +75,9 @@ class Memory:
             buffer=buffer,
             ptr=ptr,
             device=device,
+            _guard=guard,
             # All that native code reads of an argument, for the price of one attribute.
-            _argument=(desc, buffer, desc.offset * desc.dtype.itemsize),
+            _argument=(desc, buffer, desc.offset * desc.dtype.itemsize, guard),
         )
 
     @classmethod
@@ -135,8 +139,8 @@ class Memory:
             raise ValueError(f"byte_offset {start} is outside the buffer of {nbytes} bytes")
         if isinstance(self.buffer, DeviceBuffer):
             rest = attrs.evolve(self.buffer, ptr=self.ptr + start, nbytes=nbytes - start)
-            return self._of(desc, rest)
-        return self._of(desc, self.buffer[start:])
+            return self._of(desc, rest, self._guard)
+        return self._of(desc, self.buffer[start:], self._guard)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         desc = self.desc
@@ -160,12 +164,14 @@ class Memory:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        self._require_in_place()
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise dlpack.ExchangeError(f"memory on {self.device} is not on device {dl_device}")
         if copy and self.device != HOST:
             raise dlpack.ExchangeError(f"memory on {self.device} is only lent, and never copied")
         if self.device == HOST and stream not in (None, -1):
             raise ValueError(f"stream is {stream!r}, but host memory takes None")
+        dlpack.require_safe_for(sys._getframe().f_back, self.desc)
         if fence := FENCES.get(self.device):
             fence(stream)
         lent = _restore(self.desc, self.buffer[: self.desc.nbytes]) if copy else self
@@ -189,6 +195,11 @@ class Memory:
     def _require_host(self, consequence: str) -> None:
         if self.device != HOST:
             raise TypeError(f"memory on {self.device} {consequence}: download it first")
+        self._require_in_place()
+
+    def _require_in_place(self) -> None:
+        if self._guard:
+            self._guard()
 
 
 def _describe(x: Array) -> MemoryDesc:

@@ -15,11 +15,22 @@ from primitives.rescue import Rescue
 if TYPE_CHECKING:
     from primitives.primitive_desc import PrimitiveDesc
 
+MAX_PARTS = 1 << 16
+
 
 class Bound:
     """What `primitive.bind` returns. It executes when called, and keeps its arguments alive."""
 
-    __slots__ = ("_call", "_kernel", "_pd", "_rescues", "_run", "_stream", "nbytes_moved")
+    __slots__ = (
+        "_call",
+        "_guards",
+        "_kernel",
+        "_pd",
+        "_rescues",
+        "_run",
+        "_stream",
+        "nbytes_moved",
+    )
 
     def __init__(
         self,
@@ -33,11 +44,14 @@ class Bound:
         self.nbytes_moved = nbytes
         self._pd, self._kernel, self._call, self._rescues = pd, kernel, call, rescues
         self._stream = call.stream
-        self._run: Callable[[], None]
         if rescues or _lacks_scratchpad(pd, kernel, call):
-            self._run = functools.partial(_run_with_temporaries, pd, kernel, call, rescues)
+            run: Callable[[], None]
+            run = functools.partial(_run_with_temporaries, pd, kernel, call, rescues)
         else:
-            self._run = kernel.bind(call)
+            run = kernel.bind(call)
+        tensors = *call.srcs, *call.dsts, *filter(None, [call.scratchpad])
+        self._guards = [tensor._guard for tensor in tensors if tensor._guard]
+        self._run = self._guarded(run)
 
     def __call__(self) -> None:
         if self._stream is not None:
@@ -53,13 +67,17 @@ class Bound:
         Each uses only the thread that calls it. Work that has an order stays in one part: that on
         a stream, and that on overlapping buffers.
         """
-        n = integer("n", n)
+        n = min(integer("n", n), MAX_PARTS)
         if n < 1:
             raise ValueError(f"n is {n}, but the work takes 1 part or more")
         if self._rescues or self._stream is not None:
             return [self]
         parts = self._kernel.parts(_with_scratchpad(self._pd, self._kernel, self._call), n)
-        return [functools.partial(self._part, i, len(parts), run) for i, run in enumerate(parts)]
+        runs = enumerate(map(self._guarded, parts))
+        return [functools.partial(self._part, i, len(parts), run) for i, run in runs]
+
+    def _guarded(self, run: Callable[[], None]) -> Callable[[], None]:
+        return functools.partial(_in_turn, [*self._guards, run]) if self._guards else run
 
     def _part(self, index: int, count: int, run: Callable[[], None]) -> None:
         if log.on:
@@ -78,6 +96,11 @@ class Bound:
 
         self._kernel.finish(self._call)  # Earlier work on the device is not this call's.
         log.timed("execute", subject, nbytes, run_to_the_end)
+
+
+def _in_turn(calls: Sequence[Callable[[], None]]) -> None:
+    for call in calls:
+        call()
 
 
 def _lacks_scratchpad(pd: PrimitiveDesc, kernel: Kernel, call: Call) -> bool:
