@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import reprlib
 from collections.abc import Iterable, Sized
-from typing import SupportsIndex, TypeAlias
+from typing import SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,6 +16,18 @@ IntsLike: TypeAlias = Iterable[SupportsIndex]
 MAX_DIMS = 12
 MAX_BLOCKS = 12
 MAX_BYTES = 2**62
+MAX_TENSORS = 1_000_000
+
+T = TypeVar("T")
+
+
+def at_most(limit: int, values: Iterable[T], rule: str) -> tuple[T, ...]:
+    """`values`, or an error that cites `rule.format(limit)`, even if they never end."""
+    found = tuple(itertools.islice(values, limit + 1))
+    if len(found) > limit:
+        count = f"{len(values):,}" if isinstance(values, list | tuple) else "more"
+        raise ValueError(f"{rule.format(limit)}, not {count}")
+    return found
 
 
 def integer(name: str, value: SupportsIndex) -> int:
@@ -28,11 +41,13 @@ def integer(name: str, value: SupportsIndex) -> int:
 def integers(name: str, values: IntsLike, rank: int | None = None) -> Ints:
     """`values` as Python integers, one for each of `rank` dims if that is given."""
     try:
-        found = tuple(map(operator.index, values))
+        found = tuple(map(operator.index, itertools.islice(values, MAX_TENSORS + 1)))
     except TypeError:
         raise TypeError(
             f"{name} must be a sequence of integers, not {reprlib.repr(values)}"
         ) from None
+    if len(found) > MAX_TENSORS:
+        raise ValueError(f"{name} has more than {MAX_TENSORS:,} entries")
     if rank is not None and len(found) != rank:
         raise ValueError(f"{name} has {len(found)} entries, but the tensor has {rank} dims")
     return found

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import reprlib
 from collections.abc import Hashable, Iterable
 from functools import cached_property
 from typing import Any, SupportsIndex
@@ -12,7 +13,16 @@ import attrs
 import numpy as np
 
 from memory import footprints, views
-from memory.checks import MAX_BLOCKS, MAX_BYTES, MAX_DIMS, Ints, IntsLike, integer, integers
+from memory.checks import (
+    MAX_BLOCKS,
+    MAX_BYTES,
+    MAX_DIMS,
+    Ints,
+    IntsLike,
+    at_most,
+    integer,
+    integers,
+)
 from memory.drawing.svg import as_svg
 from memory.drawing.text import as_text
 from memory.dtypes import DataType, DataTypeLike
@@ -109,7 +119,7 @@ class MemoryDesc:
         if offset + first < 0:
             raise ValueError(f"offset is {offset}, but strides {strides} need {-first} or more")
         if max(offset + end, size, tile, *padded, *strides, -min(strides)) * itemsize >= MAX_BYTES:
-            raise ValueError(f"dims {dims} with strides {strides} exceed 2**62 bytes")
+            raise ValueError(f"dims {dims} with strides {reprlib.repr(strides)} exceed 2**62 bytes")
         vars(self).update(
             dims=dims,
             dtype=dtype,
@@ -292,11 +302,9 @@ class MemoryDesc:
 
 def _read_blocks(given: Iterable[IntsLike], rank: int) -> Blocks:
     blocks = []
-    for block in given:
+    for block in at_most(MAX_BLOCKS, given, "a layout has up to {:,} inner blocks"):
         pair = integers("each of inner_blocks", block)
         if len(pair) != 2 or not 0 <= pair[0] < rank or pair[1] < 1:
             raise ValueError(f"inner block {pair} is not (one of {rank} dims, a positive size)")
         blocks.append((pair[0], pair[1]))
-    if len(blocks) > MAX_BLOCKS:
-        raise ValueError(f"a layout has up to {MAX_BLOCKS} inner blocks, not {len(blocks)}")
     return tuple(blocks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import reprlib
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -52,7 +53,7 @@ class DataType(enum.Enum):
         elif isinstance(value, np.dtype | type):
             found = _BY_NUMPY.get(np.dtype(value))
         if found is None:
-            raise ValueError(f"dtype {value!r} is none of {' '.join(cls.__members__)}")
+            raise ValueError(f"dtype {reprlib.repr(value)} is none of {' '.join(cls.__members__)}")
         return found
 
     # Members are singletons, and Enum's own hash is a Python call in every cache lookup.

@@ -5,21 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from memory import MemoryDesc
-from memory.checks import name_among, require_type
-
-MAX_TENSORS = 1_000_000
+from memory.checks import MAX_TENSORS, at_most, name_among, require_type
 
 
 def read_descs(role: str, descs: Iterable[MemoryDesc]) -> tuple[MemoryDesc, ...]:
     """The descriptors of an operation's sources or destinations, one at least."""
+    rule = f"an operation has 1 to {{:,}} {role}s"
     try:
-        found = tuple(descs)
+        found = at_most(MAX_TENSORS, descs, rule)
     except TypeError:
         raise TypeError(
             f"the {role}s must be a sequence of MemoryDesc, not {type(descs).__name__}"
         ) from None
-    if not 1 <= len(found) <= MAX_TENSORS:
-        raise ValueError(f"an operation has 1 to {MAX_TENSORS:,} {role}s, not {len(found):,}")
+    if not found:
+        raise ValueError(f"{rule.format(MAX_TENSORS)}, not 0")
     for i, desc in enumerate(found):
         if not isinstance(desc, MemoryDesc):
             require_type(name_among(role, i, found), desc, MemoryDesc)

@@ -65,7 +65,7 @@ def ranked_tag(tag: str, rank: int) -> str:
     spelled = tag.replace("x", LETTERS[named:rank])
     # Dims that the tensor lacks drop out, with their blocks.
     absent = LETTERS[rank:]
-    return re.sub(f"[0-9]*[{absent}{absent.upper()}]", "", spelled) if absent else spelled
+    return re.sub(f"(?<![0-9])[0-9]*[{absent}{absent.upper()}]", "", spelled) if absent else spelled
 
 
 def _desc(dims: Ints, dtype: str, tag: str) -> MemoryDesc:
@@ -97,7 +97,7 @@ def _each(option: str, text: str, count: int) -> list[str]:
 def _attribute(option: str, text: str, tensors: Sequence[str], default: float) -> list[float]:
     values = dict.fromkeys(tensors, default)
     for entry in text.split("+") if text else ():
-        match = re.fullmatch(r"(\w+):common:(-?[0-9]+\.?[0-9]*(?:e-?[0-9]+)?)\*?", entry)
+        match = re.fullmatch(r"(\w+):common:(-?[0-9]+(?:\.[0-9]*)?(?:e-?[0-9]+)?)\*?", entry)
         if not match or match[1] not in values:
             raise ValueError(
                 f"{option} has {reprlib.repr(entry)}, but takes entries like {tensors[0]}:common:2"

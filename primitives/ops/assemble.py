@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import Ints, IntsLike, integers
+from memory.checks import MAX_TENSORS, Ints, IntsLike, at_most, integers
 from memory.layout import stride_order
 from primitives.arithmetic import QuantLike
 from primitives.operation import OpDesc
@@ -67,7 +67,7 @@ class AssembleDesc(OpDesc):
             raise TypeError(
                 f"offsets must hold an index for each source, not be {type(offsets).__name__}"
             )
-        offsets = list(offsets)
+        offsets = at_most(MAX_TENSORS, offsets, "offsets has up to {:,} entries")
         if len(offsets) != len(srcs):
             raise ValueError(f"offsets has {len(offsets)} entries, but must have {len(srcs)}")
         boxes = [_box(i, src, offsets[i], dst) for i, src in enumerate(srcs)]

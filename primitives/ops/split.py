@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
 from memory import MemoryDesc, Quantization
-from memory.checks import Ints, integer, read_axis
+from memory.checks import MAX_TENSORS, Ints, at_most, integer, read_axis
 from memory.layout import dense_strides, stride_order
 from primitives.arithmetic import QuantLike
 from primitives.operation import OpDesc
@@ -42,6 +42,7 @@ class SplitDesc(OpDesc):
         axis = read_axis(axis, src.ndim)
         if not isinstance(dsts, Iterable):
             raise TypeError(f"dsts must be sizes or descriptors, not {type(dsts).__name__}")
+        dsts = at_most(MAX_TENSORS, dsts, "a split has up to {:,} destinations")
         parts = [_part(src, axis, i, dst) for i, dst in enumerate(dsts)]
         if (total := sum([part.dims[axis] for part in parts])) != src.dims[axis]:
             raise ValueError(

@@ -137,7 +137,7 @@ class _Checker:
         """Whether a slot is free and will hold its table. Engines can do without the others."""
         booking, free = self.scratchpad.get(name), name in self.free_slots
         self.free_slots.discard(name)
-        nbytes = runs * (loops if name.endswith("strides") else 1) * WORD
+        nbytes = runs * (loops if name in ("istrides", "ostrides") else 1) * WORD
         return bool(free and booking and booking.nbytes >= nbytes and booking.alignment >= WORD)
 
     def read(self, index: int, access: Access) -> None:
