@@ -12,7 +12,6 @@ from benchmarks.contenders.base import UnsupportedError
 from benchmarks.problem import Array, Problem
 from benchmarks.timing import Timer, timer
 from memory import Memory, MemoryDesc
-from memory.buffers import span_of
 
 
 class Mirror:
@@ -27,11 +26,11 @@ class Mirror:
 
     def view(self, array: Array) -> Memory:
         """The same view of the twin. An array outside the buffers, such as a scale, is copied."""
-        span = span_of(array)
+        host = Memory.from_array(array)
         for buffer in self.dsts + self.srcs:
-            if 0 <= (start := span.ctypes.data - buffer.ctypes.data) < buffer.nbytes:
-                return self.twin(buffer).view(MemoryDesc.from_array(array), byte_offset=start)
-        copy: Memory = self.engine.upload(Memory.from_array(array))
+            if 0 <= (start := host.ptr - buffer.ctypes.data) < buffer.nbytes:
+                return self.twin(buffer).view(host.desc, byte_offset=start)
+        copy: Memory = self.engine.upload(host)
         return copy
 
 

@@ -1,9 +1,12 @@
 """The device benchmark's own logic. Speed is not judged here."""
 
+import numpy as np
 import pytest
 
 from benchmarks import gpu
+from benchmarks.gpu_contenders import Mirror
 from benchmarks.timing import timer
+from tests.devices.support import get
 
 
 def test_it_checks_and_times_a_device(device, capsys):
@@ -23,3 +26,12 @@ def test_each_problem_has_the_targets_of_its_kind():
     assert found["tiny"] == {"torch": 1, "cupy": 1}
     assert found["many-rows"] == found["xyz-columns"] == {"torch": 1, "cupy": 1, "torch.cat": 2}
     assert all(targets["copy"] == 0.9 for name, targets in found.items() if "-x" in name)
+
+
+def test_peers_get_the_same_views_on_the_device(device):
+    buffer, scale = np.arange(96, dtype=np.uint8), np.float32([0.5, 2])
+    mirror = Mirror(device, [buffer], [])
+    window = buffer.view(np.int16).reshape(6, 8)[1:, 2::3].T
+    assert mirror.view(window).ptr == mirror.twin(buffer).ptr + 20
+    for array in window, scale:
+        assert np.array_equal(get(device, mirror.view(array)), array)

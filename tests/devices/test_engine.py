@@ -73,6 +73,24 @@ def test_work_keeps_its_order(device, first, then):
     model.assert_same(np.asarray(back), np.hstack(parts))
 
 
+def test_streams_wait_for_one_another_only_where_promised(device, monkeypatch):
+    """A device may keep an order by luck, so this looks at the waits themselves."""
+    concat, a, b = _concat(device, _parts()), device.stream(), device.stream()
+    srcs, dst = [device.allocate(src) for src in concat.pd.srcs], device.allocate(concat.pd.dst)
+    device._ledger.drain()
+    waits, follow = [], type(a)._follow
+    monkeypatch.setattr(type(a._record()), "has_passed", lambda _: False)
+    monkeypatch.setattr(type(a), "_follow", lambda *both: (waits.append(both[1]), follow(*both)))
+    for stream in a, b, None, a:
+        concat.execute(srcs, dst, stream=stream)
+    dst.__dlpack__(stream=b.handle)
+    dst.__dlpack__(stream=-1)
+    (first, again), (second,), (unnamed,) = (
+        [event for event, _ in entries] for entries in device._ledger._pending.values()
+    )
+    assert waits == [[], [], [first, second], [unnamed], [again, second, unnamed]]
+
+
 def test_buffers_live_until_the_work_ends_and_no_longer(device):
     parts, stream = _parts(), device.stream()
     concat, srcs = _concat(device, parts), [put(device, part) for part in parts]
