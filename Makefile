@@ -14,7 +14,7 @@ CONDA ?= $(firstword $(foreach name,micromamba conda,$(shell command -v $(name))
 NATIVE := $(shell find memory/native primitives/engines/cpu/native)
 CXX_SOURCES = $(shell find memory primitives benchmarks tests -name '*.[ch]pp' -o -name '*.h')
 
-.PHONY: demo test test-all bench gpu-check lint
+.PHONY: demo test test-all bench gpu-check package-check lint
 .NOTPARALLEL:
 
 demo: $(VENV)/.built
@@ -43,6 +43,10 @@ gpu-check:
 	$(GPU)/bin/python -m benchmarks.gpu tiny
 	$(GPU)/bin/python -m pytest -rs tests/devices -k 'not sycl and not host'
 	$(GPU)/bin/python -m benchmarks.gpu $(ARGS)
+
+# The sdist, the wheel and an install from git, outside the checkout. It needs micromamba or conda.
+package-check:
+	.ci/package --all
 
 lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .

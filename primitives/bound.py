@@ -111,7 +111,7 @@ def _with_scratchpad(pd: PrimitiveDesc, kernel: Kernel, call: Call) -> Call:
     if not _lacks_scratchpad(pd, kernel, call):
         return call
     desc = MemoryDesc((pd.scratchpad.nbytes,), DataType.u8)
-    return call._replace(scratchpad=pd.engine.allocate(desc, zeroed=False))
+    return call._replace(scratchpad=pd.engine._allocate_unzeroed(desc))
 
 
 def _run_with_temporaries(

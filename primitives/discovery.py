@@ -5,11 +5,9 @@ from __future__ import annotations
 import functools
 import pkgutil
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from primitives.errors import EngineUnavailable
-
-E = TypeVar("E")
 
 _GROUP = "primitives.engines"
 _BUILT_IN = {
@@ -32,7 +30,7 @@ def _plug_ins() -> dict[str, Callable[[], Any]]:
     return {point.name: point.load for point in entry_points(group=_GROUP)}
 
 
-def load_engine(name: str, index: int, kind: type[E]) -> E:
+def load_engine(name: str, index: int, kind: type) -> Any:
     """A new engine of that `kind`. Whatever its module or its constructor raises is the reason."""
     if index < 0:
         raise ValueError(f"device is {index}, but must be 0 or more")

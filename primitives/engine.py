@@ -67,9 +67,11 @@ class Kernel(abc.ABC):
 class Engine(abc.ABC):
     """Runs plans on one device, and knows no operation. The defaults suit host memory."""
 
+    #: Its name in messages, by default that of its class.
     name: str
     #: The `Memory.device` that it works on.
     device: str = HOST
+    #: The `device` that `get_engine` was given.
     index: int = 0
 
     def __init_subclass__(cls) -> None:
@@ -101,10 +103,15 @@ class Engine(abc.ABC):
         """What a DLPack producer is told, so that work on `stream` comes after its own."""
         return None
 
-    def allocate(self, desc: MemoryDesc, *, zeroed: bool = True) -> Memory:
-        """New memory on this engine's device."""
-        require_type("desc", desc, MemoryDesc)
-        return Memory._of(desc, allocate(desc.nbytes, zeroed=zeroed))
+    def allocate(self, desc: MemoryDesc) -> Memory:
+        """New, zeroed memory on this engine's device."""
+        return Memory(desc)
+
+    def _allocate_unzeroed(self, desc: MemoryDesc) -> Memory:
+        """For memory that is written before it is read. An engine's own allocator comes first."""
+        if type(self).allocate is not Engine.allocate:
+            return self.allocate(desc)
+        return Memory._of(desc, allocate(desc.nbytes, zeroed=False))
 
     def upload(
         self, memory: Memory, dst: Memory | None = None, *, stream: Stream | None = None

@@ -18,11 +18,12 @@ from primitives.caching import cache
 from primitives.engine import Engine, get_engine, read_engine
 from primitives.errors import Unimplemented
 from primitives.placements import Placement, require_placements
-from primitives.plan import Action
+from primitives.plan import Action, Scales
 from primitives.primitive_desc import PrimitiveDesc
 from primitives.validation import read_descs, require_writable
 from primitives.windows import Window, find_windows
 
+_NO_SCALES = Scales(), Scales()
 _default_engine = functools.cache(get_engine)
 _structure = operator.attrgetter("structure")
 
@@ -122,6 +123,12 @@ class OpDesc:
     def action(self, placement: int) -> Action:
         """What happens to the elements of the placement with this index."""
         return self.arithmetic.actions[placement] if self.arithmetic else Action.COPY
+
+    def scales(self, box: Placement) -> tuple[Scales, Scales]:
+        """Where the scales of a box's source and destination lie, as `lower_move` takes them."""
+        if self.arithmetic is None:
+            return _NO_SCALES
+        return self.arithmetic.src_scales[box.src], self.arithmetic.dst_scales[box.dst]
 
     @functools.cached_property
     def _windows(self) -> dict[tuple[int, int], Window]:

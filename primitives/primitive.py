@@ -108,7 +108,7 @@ class Primitive:
     def _allocate(self) -> Memory | list[Memory]:
         pd = self._pd
         covered = pd.plan is not None and pd.plan.nbytes == sum([dst.nbytes for dst in pd.dsts])
-        dsts = [pd.engine.allocate(dst, zeroed=not covered) for dst in pd.dsts]
+        dsts = list(map(pd.engine._allocate_unzeroed if covered else pd.engine.allocate, pd.dsts))
         return dsts if pd.op.many_dsts else dsts[0]
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -23,7 +23,7 @@ class Rescue:
 
     def copy(self, src: Memory, stream: Stream | None) -> Memory:
         """A new temporary with the source's elements."""
-        dst = temporary = self._engine.allocate(self._temporary, zeroed=False)
+        dst = temporary = self._engine._allocate_unzeroed(self._temporary)
         if self._span:
             lowest = src.origin - src.ptr + src.desc.reach[0]
             src, dst = src.view(self._span, byte_offset=lowest), dst.view(self._span)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from primitives.plan import Nest, Scales, lower_move, lower_padding
+from primitives.plan import Nest, lower_move, lower_padding
 from primitives.primitive_desc import PrimitiveDesc
 
 
@@ -18,8 +18,9 @@ class General(PrimitiveDesc):
 
     def nests(self) -> Iterator[Nest]:
         """The steps of the plan."""
-        op, arithmetic = self.op, self.op.arithmetic
+        op = self.op
         for i, box in enumerate(op.placements()):
+            src_scales, dst_scales = op.scales(box)
             yield from lower_move(
                 op.srcs[box.src],
                 op.dsts[box.dst],
@@ -29,8 +30,8 @@ class General(PrimitiveDesc):
                 src_index=box.src,
                 dst_index=box.dst,
                 action=op.action(i),
-                src_scales=arithmetic.src_scales[box.src] if arithmetic else Scales(),
-                dst_scales=arithmetic.dst_scales[box.dst] if arithmetic else Scales(),
+                src_scales=src_scales,
+                dst_scales=dst_scales,
             )
         for i, dst in enumerate(op.dsts):
             yield from lower_padding(dst, dst_index=i)

@@ -223,3 +223,19 @@ def test_a_missing_extra_says_what_to_install(name, package):
 def test_a_bad_name_or_device_is_refused(name, device, error, message):
     with pytest.raises(error, match=message):
         get_engine(name, device=device)
+
+
+def test_an_engines_own_allocator_serves_results_and_temporaries():
+    given = []
+
+    class Counting(type(get_engine("reference"))):
+        def allocate(self, desc):
+            given.append(super().allocate(desc))
+            return given[-1]
+
+    x = np.arange(6)
+    desc = MemoryDesc.from_array(x)
+    reverse = primitives.ReorderDesc(MemoryDesc.from_array(x[::-1]), desc).init(Counting()).build()
+    assert [reverse.execute(x[::-1])] == given
+    assert reverse.execute(x[::-1], x).tolist() == [5, 4, 3, 2, 1, 0]
+    assert len(given) == 2

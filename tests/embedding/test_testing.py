@@ -17,7 +17,7 @@ from primitives import (
     testing,
 )
 from primitives.plan import Action, Plan
-from tests.embedding.toys import ToyEngine, ToyStream
+from tests.embedding.toys import ToyEngine, ToyStream, on
 
 
 def test_our_engines_pass(any_engine):
@@ -87,8 +87,8 @@ def test_a_faulty_engine_is_caught(fault, message):
 
 def test_faulty_memory_and_streams_are_caught():
     class Dirty(ToyEngine):
-        def allocate(self, desc, *, zeroed=True):
-            return super().allocate(desc, zeroed=False)
+        def allocate(self, desc):
+            return on(self.device, Memory(desc, np.full(desc.nbytes, 0xEE, np.uint8)))
 
     class Hasty(ToyStream):
         def wait(self):

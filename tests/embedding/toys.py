@@ -35,8 +35,8 @@ class ToyEngine(Engine):
     def stream(self):
         return ToyStream()
 
-    def allocate(self, desc, *, zeroed=True):
-        return on(DEVICE, Memory(desc, np.full(desc.nbytes, 0 if zeroed else 0xEE, np.uint8)))
+    def allocate(self, desc):
+        return on(DEVICE, Memory(desc))
 
     def upload(self, memory, dst=None, *, stream=None):
         dst = dst or on(DEVICE, Memory(memory.desc, np.empty_like(memory.buffer)))

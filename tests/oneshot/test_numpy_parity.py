@@ -105,7 +105,8 @@ def outcome(function, arrays, options):
     try:
         result = function(arrays, **options)
     except Exception as error:
-        return type(error)
+        # Older NumPy only warns of the TypeError that an unsafe cast with axis=None gets.
+        return TypeError if "with `axis=None` will use same-kind" in str(error) else type(error)
     values = repr(result.tolist()) if result.dtype.hasobject else result.tobytes()
     flags = result.flags.owndata, result.flags.writeable, result is options.get("out")
     dtype = result.dtype, result.dtype.char, result.dtype.metadata

@@ -10,8 +10,8 @@ from memory.checks import integer
 from primitives.engines.cpu import _tensor_primitives as native
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-#: The ctypes prototype of a parallel-for. As a decorator it makes one from a Python function.
 ParallelFor = ctypes.CFUNCTYPE(None, ctypes.c_int64, _Task, ctypes.c_void_p)
+ParallelFor.__doc__ = "The ctypes prototype of a parallel-for. It can decorate a Python function."
 
 # Another thread may still be inside a function that has been replaced, so none is ever let go.
 _kept: dict[int, object] = {}
