@@ -38,6 +38,36 @@ def transposes(rng):
     return ReorderDesc(*(_plain(rng, dims, dtype) for _ in range(2)))
 
 
+def slivers(rng):
+    """Batches of transposes with a side under a cache line, whose short rows may have gaps."""
+    dtype = rng.choice(_BY_SIZE[:-1])
+    short, long = rng.randint(2, 64 // _itemsize(dtype)), _side(rng, 3000) + 7
+    batch, pitch = rng.choice((1, 2, 3, 40)), short + rng.choice((0, 0, 0, 1, -short % 8))
+    dims = batch, long, short
+    sides = MemoryDesc(dims, dtype, (long * pitch, pitch, 1)), MemoryDesc(dims, dtype, "acb")
+    return ReorderDesc(*rng.sample(sides, 2))
+
+
+def crowds(rng):
+    """Transposes whose rows lie about a page apart, on one side or both."""
+    dtype = rng.choice(_BY_SIZE[:-2])
+    size = _itemsize(dtype)
+    rows, columns = (rng.randint(64, 700) // size + 1 for _ in range(2))
+    apart = [rng.choice((n, 2048 // size, 4096 // size, 4096 // size + 1)) for n in (columns, rows)]
+    src = MemoryDesc((rows, columns), dtype, (apart[0], 1))
+    return ReorderDesc(src, MemoryDesc(src.dims, dtype, (1, apart[1])))
+
+
+def pixels(rng):
+    """Some channels of 8-bit pixels, to planes of floats or to other bytes."""
+    step, count = rng.randint(2, 5), _side(rng, 20_000) + 1
+    dims = rng.randint(1, step), count
+    src = MemoryDesc(dims, rng.choice(("u8", "u8", "s8")), (1, step))
+    target = rng.choice(_COMMON)
+    dst = MemoryDesc(dims, target, "ba" if _itemsize(target) == 1 else "ab")
+    return ReorderDesc(src, dst, src_quant=_quant(rng, dims), dst_quant=_quant(rng, dims))
+
+
 def blocks(rng):
     """Any pair of the layouts of activations, or of weights."""
     dtype = rng.choice(_BY_SIZE)
@@ -92,10 +122,8 @@ def fills(rng):
     return AssembleDesc([src], [start], dst, fill=rng.choice((0, 7, None)))
 
 
-FAMILIES = {
-    family.__name__: family
-    for family in (runs, columns, transposes, blocks, seams, conversions, strides, fills)
-}
+_MOVES = runs, columns, transposes, slivers, crowds, blocks, seams, strides, fills
+FAMILIES = {family.__name__: family for family in (*_MOVES, conversions, pixels)}
 
 
 def problem(family, seed):

@@ -67,8 +67,10 @@ def test_every_processor_gives_the_bytes_of_the_reference(family, seed):
         ("runs", "runs"),
         ("runs", "streaming runs"),
         ("columns", "weave"),
+        ("columns", "deal"),
         ("columns", "transpose"),
         ("transposes", "transpose"),
+        ("slivers", "transpose"),
         ("blocks", "transpose"),
         ("seams", "weave"),
         ("conversions", "convert"),
@@ -78,6 +80,8 @@ def test_every_processor_gives_the_bytes_of_the_reference(family, seed):
     ],
 )
 def test_the_problems_reach_each_family_of_kernels(family, kernel, isa):
+    if kernel == "deal" and isa != "avx512":
+        pytest.skip("it needs masked stores")
     explained = (problem(family, seed).init(e).explain() for seed in SEEDS for e in ENGINES[isa])
     assert any(re.search(rf"kernel \d+: .*\b{kernel}\b", text) for text in explained)
 

@@ -63,6 +63,14 @@ def test_the_edge_values_of_a_wide_type(of, to):
     agrees(np.concatenate([edge_values(of), model.random_values([1000], of)]), to)
 
 
+@pytest.mark.parametrize("scale", [0.5, 1.25, -0.37, 4e6, 1e8, -3e38])
+@pytest.mark.parametrize(("of", "to"), list(itertools.product(["s8", "u8"], repeat=2)))
+def test_every_byte_requantizes_even_past_the_range_of_a_word(of, to, scale):
+    x = np.tile(every_value(DataType[of]), 3)
+    agrees(x, to, src_quant=Quantization(scale))
+    agrees(x, to, src_quant=Quantization(scale, 100), dst_quant=Quantization(1, -7))
+
+
 @pytest.mark.parametrize("of", REAL_TYPES)
 def test_quantization_between_any_two_real_types(of):
     x = model.random_values((3, 100), of)

@@ -85,7 +85,8 @@ class Stages:
     def bands(self, runs: Sequence[Run]) -> None:
         """Has the runs take turns, each for as many rows as keep their shared lines in L1."""
         width = sum([run.nbytes for run in runs])
-        band = power_of_two(max(self._l1 // 2, 8 * LINE * len(runs)) // width)
+        share = self._l1 // (2 if self._vector == LINE else 8)
+        band = power_of_two(max(share, 8 * LINE * len(runs)) // width)
         # Long runs go first: the prefetcher follows them, and the short ones find their lines.
         stages: dict[tuple[bool, bool], list[Run]] = {}
         for run in sorted(runs, key=lambda run: run.nbytes < 2 * LINE):

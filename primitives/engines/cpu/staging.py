@@ -18,6 +18,8 @@ Side = Literal["src", "dst"]
 _CONVERTIBLE = 64
 #: The bytes of a stretch below which streaming would mostly meet partial lines.
 _STREAMABLE = 4 * LINE
+#: For each size of vector, the pixels from which a conversion can take one channel.
+_PIXEL_BYTES = {32: (3, 4), 64: (2, 3, 4)}
 
 
 class _Room(NamedTuple):
@@ -94,14 +96,13 @@ class Staging:
         return "src" if run.src > run.dst else "dst"
 
     def _splits_pixels(self, piece: Piece) -> bool:
-        """Whether this takes u8 pixels to planes of floats, which AVX-512 does in one pass."""
+        """Whether this takes u8 pixels to planes of floats, which wide vectors do in one pass."""
         pixels, conversion = piece.shared[-1], piece.conversion
         return (
-            self._vector == LINE
-            and conversion is not None
+            conversion is not None
             and conversion.source is DataType.u8
             and conversion.target in (DataType.f32, DataType.f16, DataType.bf16)
-            and 1 < pixels.src <= 4
+            and pixels.src in _PIXEL_BYTES.get(self._vector, ())
             and pixels[2:] == (piece.run.dst, 0, 0)
         )
 

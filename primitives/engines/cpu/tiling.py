@@ -40,7 +40,7 @@ def suits_transpose(columns: int, width: int, vector: int, *, gathers: bool) -> 
     """Whether so many columns of `width` bytes are too many for a weave, with its load for each."""
     if vector == LINE:
         return columns > (6 if gathers else 4)
-    return columns > 4 and columns * width >= 16
+    return columns > (1 if not gathers else 3 if width >= 4 else 4)
 
 
 def sides_of(

@@ -59,6 +59,8 @@ struct Tile {
 
   const Byte* src(Index run) const;
   Byte* dst(Index run) const;
+  // The end of the buffer that a run reads. The library's own have room to spare behind any run.
+  std::uintptr_t src_end(Index run) const;
   Index src_stride(Index run) const { return tables.istrides[(run + 1) * tables.depth - 1]; }
   Index dst_stride(Index run) const { return tables.ostrides[(run + 1) * tables.depth - 1]; }
 };
@@ -118,6 +120,11 @@ inline Byte* Tile::dst(Index run) const {
   Byte* at = tables.optrs[run];
   for (int d = 0; d < tables.depth; ++d) at += index[d] * tables.ostrides[run * tables.depth + d];
   return at;
+}
+
+inline std::uintptr_t Tile::src_end(Index run) const {
+  const Index buffer = sweep.ends[run].src;
+  return buffer < 0 ? INTPTR_MAX : reinterpret_cast<std::uintptr_t>(call.src_ends[buffer]);
 }
 
 // Sums and products of untrusted numbers. They stay far enough from 2^63 to be added once more.

@@ -76,9 +76,10 @@ class TransposeStage : public CellStage {
       const Index i = is_.shifts ? shift(tile, at.dst, is) : 0,
                   j = js_.shifts ? shift(tile, at.src, js) : 0;
       if (is.count <= 0 || js.count <= 0) return;
-      tile.sweep.kernels.transpose(
-          {at.src + i * is.stride + j * itemsize, at.dst + j * js.stride + i * itemsize, is, js,
-           itemsize, manner_.prefetching, manner_.streaming, batches ? loops[batch_ - 1] : kOnce});
+      tile.sweep.kernels.transpose({at.src + i * is.stride + j * itemsize,
+                                    at.dst + j * js.stride + i * itemsize, is, js, itemsize,
+                                    manner_.prefetching, manner_.streaming,
+                                    batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
     });
   }
 
@@ -156,7 +157,8 @@ class ColumnsStage : public Stage {
     const Rows columns{offsets, count_, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
     tile.sweep.kernels.transpose({tile.src(first_), tile.dst(first_), gathers_ ? columns : rows,
                                   gathers_ ? rows : columns, tile.tables.nelems[first_],
-                                  manner_.prefetching, manner_.streaming, kOnce});
+                                  manner_.prefetching, manner_.streaming, kOnce,
+                                  gathers_ ? 0 : tile.src_end(first_)});
   }
 
  private:

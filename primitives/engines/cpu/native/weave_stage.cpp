@@ -15,7 +15,7 @@ constexpr Index kWidestRow = 4096;
 class WeaveStage : public Stage {
  public:
   WeaveStage(const Sweep& sweep, const std::vector<Run>& runs)
-      : first_(sweep.ends.size()), count_(runs.size()), shuffler_(shuffler_for(sweep, runs)) {
+      : first_(sweep.ends.size()), count_(runs.size()), shuffler_(sweep.kernels.shuffler) {
     for (const Run& run : runs) row_bytes_ += run.nbytes;
   }
 
@@ -86,13 +86,6 @@ class WeaveStage : public Stage {
     Index span;
   };
 
-  static const Shuffler& shuffler_for(const Sweep& sweep, const std::vector<Run>& runs) {
-    const Shuffler& best = sweep.kernels.shufflers[0];
-    Index bits = 0;
-    for (const Run& run : runs) bits |= run.nbytes | run.src_offset | run.src_strides.back();
-    return bits % best.granule ? sweep.kernels.shufflers[1] : best;
-  }
-
   // Runs that walk one buffer in step can share windows, so each counts from the first such run.
   std::vector<Origin> trace(const std::vector<Run>& runs) const {
     std::vector<Origin> origins(period_ * row_bytes_);
@@ -135,9 +128,7 @@ class WeaveStage : public Stage {
 
   // A window starts at a byte that it needs, but it may end behind the source's last one.
   Index readable(const Tile& tile, Index run, const Byte* src, Index step, Index repeats) const {
-    const Index buffer = tile.sweep.ends[run].src;
-    if (buffer < 0) return repeats;
-    const Index room = tile.call.src_ends[buffer] - src - shuffler_.window;
+    const Index room = tile.src_end(run) - reinterpret_cast<std::uintptr_t>(src) - shuffler_.window;
     if (room < 0) return 0;
     return (repeats - 1) * step <= room ? repeats : room / step + 1;
   }

@@ -1,12 +1,13 @@
-// Conversions from bytes that AVX-512's byte shuffles make faster than any general pass.
+// Conversions from bytes that x86's byte shuffles make faster than any general pass.
 #pragma once
 
+#include "lanes.hpp"
 #include "passes.hpp"
-
-#if defined(__AVX512VBMI__)
 
 namespace primitives {
 namespace {
+
+#if defined(__AVX512VBMI__)
 
 // From bytes to bytes there are only 256 answers, and four registers hold them.
 struct Answers {
@@ -70,37 +71,115 @@ NOINLINE void look_up(const Block& block, const Answers& answers) {
   n == lines ? rows(0) : n - lines <= 32 ? rows(1) : rows(2);
 }
 
-// One channel of u8 pixels of `step` bytes, with no transposition before it.
-template <class To>
-void channel_pass(const Block& block, Index step, const Affine& affine) {
-  constexpr Index out = sizeof(typename To::Stored);
-  const Formula<float, Floats, Terms::uniform> formula(affine);
-  const __mmask64 span = _bzhi_u64(~0ull, (kFloats - 1) * step + 1), low_bytes = 0x1111111111111111;
-  const auto picks =
-      __m512i(Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * int(step));
+// A vector's worth of pixels of `step` bytes. `channel` gives one byte of each as a word.
+struct Pixels {
+  static constexpr Index least_step = 2, most_channels = 1;
+  __mmask64 span;
+  __m512i picks;
+
+  INLINE Pixels(Index step, Index channels)
+      : span(_bzhi_u64(~0ull, (kFloats - 1) * step + channels)),
+        picks(__m512i(Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * int(step))) {}
+  INLINE Vec<Byte> at(const Byte* src) const {
+    return Vec<Byte>(_mm512_maskz_loadu_epi8(span, src));
+  }
+  INLINE Ints channel(Vec<Byte> bytes, int k) const {
+    constexpr __mmask64 low_bytes = 0x1111111111111111;
+    return Ints(_mm512_maskz_permutexvar_epi8(low_bytes, __m512i(Ints(picks) + k), __m512i(bytes)));
+  }
+};
+
+#elif defined(__AVX2__)
+
+// From bytes to bytes, with no shuffle that crosses lanes. No result may overflow a word.
+template <class From, class To, Terms terms>
+void lane_pass(const Block& block, const Affine& affine) {
+  const Formula<float, Floats, terms> formula(affine);
+  // A signed byte goes to the top of its word, and comes down with its sign.
+  constexpr int shift = std::is_signed_v<From> ? 24 : 0;
+  const Bits first = Bits{0, 1, 2, 3, 0, 1, 2, 3} << shift | (0x80808080 & ~(0xffu << shift));
   each_row(block, [&, n = block.n](Byte* dst, const Byte* src) LAMBDA {
-    cover<kFloats, out>(n, dst, [&](Index i) LAMBDA {
-      const auto words = Ints(_mm512_maskz_permutexvar_epi8(
-          low_bytes, picks, _mm512_maskz_loadu_epi8(span, src + i * step)));
-      To::encode(dst + i * out, formula(__builtin_convertvector(words, Floats), i));
+    cover<kVector, 1>(n, dst, [&](Index i) LAMBDA {
+      const auto bytes = load<Vec<Byte> >(src + i);
+      Ints words[4];
+      UNROLL for (unsigned v = 0; v < 4; ++v) {
+        const Ints x = Ints(pick(bytes, Vec<Byte>(first + (4 * v << shift)))) >> shift;
+        words[v] = Ints(_mm256_cvtps_epi32(formula(__builtin_convertvector(x, Floats), i)));
+      }
+      store(dst + i, pack_within_lanes<To>(words));
     });
+  });
+}
+
+template <Terms terms>
+Pass lane_pass_between(Type from, Type to) {
+  using S = std::int8_t;
+  using U = std::uint8_t;
+  if (from == Type::s8) return to == Type::s8 ? lane_pass<S, S, terms> : lane_pass<S, U, terms>;
+  return to == Type::s8 ? lane_pass<U, S, terms> : lane_pass<U, U, terms>;
+}
+
+// The second lane ends at the last byte that is needed, so that nothing behind it is read.
+struct Pixels {
+  static constexpr Index least_step = 3, most_channels = 4;
+  Index second;
+  Bits picks;
+
+  INLINE Pixels(Index step, Index channels) : second((kFloats - 1) * step + channels - kLane) {
+    const Ints places = Ints{0, 1, 2, 3, 4, 5, 6, 7} * int(step);
+    picks = Bits(places - Ints{0, 0, 0, 0, 1, 1, 1, 1} * int(second)) | 0x80808000;
+  }
+  INLINE Vec<Byte> at(const Byte* src) const {
+    return load_lanes([&](int lane) LAMBDA { return src + lane * second; });
+  }
+  INLINE Ints channel(Vec<Byte> bytes, int k) const {
+    return Ints(pick(bytes, Vec<Byte>(picks + k)));
+  }
+};
+
+#endif
+
+#if defined(__AVX2__)
+
+// Neighbouring channels of u8 pixels, with no transposition before it. They are the block's rows,
+// and each has terms of its own.
+template <class To, Terms terms, int Channels = Pixels::most_channels>
+NOINLINE void channel_pass(const Block& given, Index step, const Affine& affine) {
+  if constexpr (Channels > 1) {
+    if (given.rows < Channels) return channel_pass<To, terms, Channels - 1>(given, step, affine);
+  }
+  constexpr Index out = sizeof(typename To::Stored);
+  const Block block = given;
+  const Pixels pixels(step, Channels);
+  Formula<float, Floats, terms> formulas[Channels];
+  UNROLL for (int k = 0; k < Channels; ++k) formulas[k] = {affine, k};
+  cover<kFloats, out>(block.n, block.dst, [&](Index i) LAMBDA {
+    const Vec<Byte> bytes = pixels.at(block.src + i * step);
+    UNROLL for (int k = 0; k < Channels; ++k) {
+      const Floats x = __builtin_convertvector(pixels.channel(bytes, k), Floats);
+      To::encode(block.dst + k * block.dst_stride + i * out, formulas[k](x, i));
+    }
   });
 }
 
 using ChannelPass = void (*)(const Block&, Index, const Affine&);
 
-ChannelPass channel_pass_for(const Conversion& c) {
-  const Loop& pixels = c.columns;
-  if (c.from != Type::u8 || pixels.src < 2 || pixels.src > 4 || pixels.size < kShortestRow ||
-      pixels.dst != kItemsizes[int(c.to)] || pixels.src_scale || pixels.dst_scale)
-    return nullptr;
-  return c.to == Type::f32    ? channel_pass<F32>
-         : c.to == Type::f16  ? channel_pass<F16>
-         : c.to == Type::bf16 ? channel_pass<BF16>
+template <Terms terms>
+ChannelPass channel_pass_to(Type type) {
+  return type == Type::f32    ? channel_pass<F32, terms>
+         : type == Type::f16  ? channel_pass<F16, terms>
+         : type == Type::bf16 ? channel_pass<BF16, terms>
                               : nullptr;
 }
 
-}  // namespace
-}  // namespace primitives
+INLINE bool splits_pixels(const Conversion& c) {
+  const Loop& pixels = c.columns;
+  return c.from == Type::u8 && Pixels::least_step <= pixels.src && pixels.src <= 4 &&
+         pixels.size >= kShortestRow && pixels.dst == kItemsizes[int(c.to)] && !pixels.src_scale &&
+         !pixels.dst_scale;
+}
 
 #endif
+
+}  // namespace
+}  // namespace primitives

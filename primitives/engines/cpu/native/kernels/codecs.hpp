@@ -82,10 +82,10 @@ struct Apart {
   static constexpr int at(int k) { return k % (kVector / 16) * Vectors + k / (kVector / 16); }
 };
 
-// The words of 4 / Size vectors, saturated to T, as one vector.
 #ifdef X86
+// The words of 4 / sizeof(T) vectors, saturated to T. Each lane of 16 bytes packs by itself.
 template <class T>
-INLINE Vec<Byte> pack(const Ints (&words)[4 / sizeof(T)]) {
+INLINE Vec<Byte> pack_within_lanes(const Ints (&words)[4 / sizeof(T)]) {
   using V = Vec<long long>;
   V packed;
   if constexpr (sizeof(T) == 2) {
@@ -96,8 +96,13 @@ INLINE Vec<Byte> pack(const Ints (&words)[4 / sizeof(T)]) {
             high = X86(packs_epi32)(V(words[2]), V(words[3]));
     packed = std::is_signed_v<T> ? X86(packs_epi16)(low, high) : X86(packus_epi16)(low, high);
   }
-  // Those instructions work within 16-byte lanes, which leaves the vectors interleaved.
-  const auto parts = Vec<Unsigned<4 * sizeof(T)>>(packed);
+  return Vec<Byte>(packed);
+}
+
+// The same, with the vectors one behind the other.
+template <class T>
+INLINE Vec<Byte> pack(const Ints (&words)[4 / sizeof(T)]) {
+  const auto parts = Vec<Unsigned<4 * sizeof(T)>>(pack_within_lanes<T>(words));
   return Vec<Byte>(
       shuffle<Apart<4 / sizeof(T)>>(parts, parts, std::make_index_sequence<kFloats / sizeof(T)>()));
 }
@@ -201,6 +206,20 @@ struct BF16 {
     const V low = shuffle<Halves<0>>(V(x[0]), V(x[1]), std::make_index_sequence<32>());
     const V high = shuffle<Halves<1>>(V(x[0]), V(x[1]), std::make_index_sequence<32>());
     return Vec<Byte>((low | (high & 1)) > 0x8000 ? high + 1 : high);
+  }
+#elif defined(__AVX2__)
+  // The same, with the two vectors' halves in turns until the end.
+  static INLINE Vec<Byte> encode_all(const Floats (&x)[2]) {
+    if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(x[0], x[1], _CMP_UNORD_Q)), 0))
+      return pack<Stored>({word(x[0]), word(x[1])});
+    const __m256i one = _mm256_set1_epi16(1),
+                  sort = _mm256_broadcastsi128_si256(
+                      _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    const __m256i a = _mm256_shuffle_epi8(__m256i(x[0]), sort),
+                  b = _mm256_shuffle_epi8(__m256i(x[1]), sort);
+    const __m256i low = _mm256_unpacklo_epi64(a, b), high = _mm256_unpackhi_epi64(a, b);
+    const __m256i up = _mm256_srli_epi16(_mm256_subs_epu16(low | (high & one), one), 15);
+    return Vec<Byte>(_mm256_permute4x64_epi64(_mm256_add_epi16(high, up), 0b11'01'10'00));
   }
 #endif
 };

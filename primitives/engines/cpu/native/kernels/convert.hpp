@@ -43,7 +43,7 @@ class Converter {
         if (!row || by_row) prepare_terms(row, packed ? block.rows : 1, column, n);
         if (packed) {
           pack_and_follow(block);
-        } else if (varying || !try_look_up(block)) {
+        } else if (varying || !try_bytes(block)) {
           follow(block);
         }
       }
@@ -143,28 +143,50 @@ class Converter {
       copy({b.src + row * b.src_stride, b.dst + row * b.dst_stride, size, b.n, src_step, dst_step});
   }
 
-#if defined(__AVX512VBMI__)
   bool try_channels() {
-    const ChannelPass pass = channel_pass_for(c_);
+#if defined(__AVX2__)
+    if (!splits_pixels(c_)) return false;
+    const ChannelPass pass = !c_.src_scales || has_no_zero_points()
+                                 ? channel_pass_to<Terms::scale_only>(c_.to)
+                                 : channel_pass_to<Terms::uniform>(c_.to);
     if (!pass) return false;
-    for (Index row = 0; row < c_.rows.size; ++row) {
-      prepare_terms(row, 1, 0, 1);
-      pass({c_.src + row * c_.rows.src, c_.dst + row * c_.rows.dst, c_.columns.size, 1, 0, 0},
-           c_.columns.src, affine());
+    const Loop &rows = c_.rows, &pixels = c_.columns;
+    const Index together = rows.src == 1 ? min(pixels.src, Pixels::most_channels) : 1;
+    for (Index row = 0; row < rows.size; row += together) {
+      const Index channels = min(together, rows.size - row);
+      for (Index k = channels; k--;) {
+        prepare_terms(row + k, 1, 0, 1);
+        src_zero_[k] = *src_zero_, scale_[k] = *scale_, dst_zero_[k] = *dst_zero_;
+      }
+      pass({c_.src + row * rows.src, c_.dst + row * rows.dst, pixels.size, channels, 1, rows.dst},
+           pixels.src, affine());
     }
     return true;
+#else
+    return false;
+#endif
   }
 
-  bool try_look_up(const Block& block) {
+  bool try_bytes([[maybe_unused]] const Block& block) {
+#if defined(__AVX512VBMI__)
     if (in_ != 1 || out_ != 1 || block.n * block.rows < 512) return false;
     look_up(block,
             Answers::of(*route_, affine(), [&](const Block& every_byte) { follow(every_byte); }));
     return true;
-  }
+#elif defined(__AVX2__)
+    const auto is_byte = [](Type type) { return type == Type::s8 || type == Type::u8; };
+    const auto size = [](double x) { return __builtin_fabs(x); };
+    if (!is_byte(c_.from) || !is_byte(c_.to) || terms_ == Terms::none || block.n < kVector ||
+        !((255 + size(*src_zero_)) * size(*scale_) + size(*dst_zero_) < 0x1p30))
+      return false;
+    (terms_ == Terms::uniform
+         ? lane_pass_between<Terms::uniform>(c_.from, c_.to)
+         : lane_pass_between<Terms::scale_only>(c_.from, c_.to))(block, affine());
+    return true;
 #else
-  bool try_channels() { return false; }
-  bool try_look_up(const Block&) { return false; }
+    return false;
 #endif
+  }
 
   Affine affine() const { return {src_zero_, scale_, dst_zero_}; }
 

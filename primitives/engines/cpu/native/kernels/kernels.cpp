@@ -16,7 +16,7 @@
                                   .transpose = transpose, \
                                   .convert = convert,     \
                                   .deal = kDeal,          \
-                                  .shufflers = {kBestShuffler, kByteShuffler}};
+                                  .shuffler = kShuffler};
 
 namespace primitives {
 DEFINE_KERNELS(ISA)

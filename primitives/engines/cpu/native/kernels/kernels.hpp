@@ -67,6 +67,7 @@ struct Transposition {
   Index itemsize;
   bool prefetching, streaming;
   Loop batch;
+  std::uintptr_t src_end;  // how far a load may go past the source's rows, or 0 for not at all
 };
 
 // One destination vector, gathered again and again from windows that slide over the sources.
@@ -93,9 +94,8 @@ struct Deal {
 };
 
 struct Shuffler {
-  Index width;    // of the destination vector
-  Index window;   // of each load
-  Index granule;  // the bytes that move together
+  Index width;   // of the destination vector
+  Index window;  // of each load
   void (*weave)(const Lane&);
 };
 
@@ -125,8 +125,7 @@ struct Kernels {
   void (*transpose)(const Transposition&);
   void (*convert)(const Conversion&);
   void (*deal)(const Deal&);  // null without masked stores
-  // The best first. The last one moves single bytes.
-  Shuffler shufflers[2];
+  Shuffler shuffler;
 };
 
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels;

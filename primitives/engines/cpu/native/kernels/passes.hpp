@@ -27,10 +27,11 @@ struct Formula {
   const Work *src_zero, *scale, *dst_zero;
   Value fixed[3] = {};
 
-  INLINE explicit Formula(const Affine& a)
-      : src_zero(static_cast<const Work*>(a.src_zero)),
-        scale(static_cast<const Work*>(a.scale)),
-        dst_zero(static_cast<const Work*>(a.dst_zero)) {
+  Formula() = default;
+  INLINE Formula(const Affine& a, Index first = 0)
+      : src_zero(static_cast<const Work*>(a.src_zero) + first),
+        scale(static_cast<const Work*>(a.scale) + first),
+        dst_zero(static_cast<const Work*>(a.dst_zero) + first) {
     if constexpr (terms == Terms::scale_only || terms == Terms::uniform) {
       fixed[0] = *src_zero - Value{}, fixed[1] = *scale - Value{}, fixed[2] = *dst_zero - Value{};
     }

@@ -1,5 +1,5 @@
-// Square tiles, transposed in registers: first whole 16-byte lanes change places, and then the
-// elements within each lane.
+// Square tiles and strips of them, transposed in registers: first whole 16-byte lanes change
+// places, and then the elements within each lane.
 #pragma once
 
 #include "simd.hpp"
@@ -10,6 +10,22 @@ namespace {
 INLINE Index offset(const Rows& rows, Index k) {
   return rows.stride ? k * rows.stride : rows.offsets[k];
 }
+
+// Tiles cover `first` to `end`. They start at `phase` and at whole tiles from there, but for the
+// first and the last, which move inward and overlap their neighbours.
+struct Grid {
+  Index first, end, phase;
+
+  // Calls `visit(at, count)` for each stretch of tiles of `n` that lie edge to edge.
+  template <class Visit>
+  INLINE void stretches(Index n, Visit visit) const {
+    if (first == end) return;
+    const Index start = phase + n <= end ? phase : end, count = (end - start) / n;
+    if (start > first) visit(first, 1);
+    if (count) visit(start, count);
+    if ((count ? start + count * n : first + n) < end) visit(end - n, 1);
+  }
+};
 
 // Interleaves the low or the high halves of each lane of two vectors of N elements.
 template <int N, int PerLane, int Half>
@@ -107,6 +123,34 @@ INLINE void stream_tile(const Byte* src, const Index* src_rows, Byte* dst, const
     for (int j = 0; j < n; ++j)
       UNROLL for (int k = 0; k < kLine; k += kVector)
           store_streaming(dst + dst_rows[j] + k, load<Vec<Byte>>(lines + j * kLine + k));
+  }
+}
+
+// One side's place in a strip of tiles, and its steps from one tile to the next.
+struct Cursor {
+  const Index* rows;
+  Index step, rows_step;
+};
+
+// From row `at` on. A strip either `crosses` this side's rows, or runs along them.
+template <int E, int W>
+INLINE Cursor cursor(const Rows& rows, Index at, bool crosses) {
+  constexpr Index n = W / E;
+  const Index* table = rows.offsets + (rows.stride ? 0 : at);
+  return crosses ? Cursor{table, n * rows.stride, rows.stride ? 0 : n} : Cursor{table, W, 0};
+}
+
+template <int E, int W, bool Prefetching, bool Streaming>
+NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out, Index count) {
+  for (; count--;
+       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
+#pragma GCC unroll 1
+    for (int k = 0; Prefetching && k < W / E; ++k) prefetch(src, in.rows[k] + 4 * kLine);
+    if constexpr (Streaming) {
+      stream_tile<E>(src, in.rows, dst, out.rows);
+    } else {
+      transpose_tile<E, W>(src, in.rows, dst, out.rows);
+    }
   }
 }
 

@@ -2,47 +2,13 @@
 #pragma once
 
 #include "copy.hpp"
+#include "crowded.hpp"
 #include "fold.hpp"
+#include "lane_fold.hpp"
 #include "tiles.hpp"
 
 namespace primitives {
 namespace {
-
-// Tiles cover `first` to `end`. They start at `phase` and at whole tiles from there, but for the
-// first and the last, which move inward and overlap their neighbours.
-struct Grid {
-  Index first, end, phase;
-
-  // Calls `visit(at, count)` for each stretch of tiles of `n` that lie edge to edge.
-  template <class Visit>
-  INLINE void stretches(Index n, Visit visit) const {
-    if (first == end) return;
-    const Index start = phase + n <= end ? phase : end, count = (end - start) / n;
-    if (start > first) visit(first, 1);
-    if (count) visit(start, count);
-    if ((count ? start + count * n : first + n) < end) visit(end - n, 1);
-  }
-};
-
-// One side's place in a strip of tiles, and its steps from one tile to the next.
-struct Cursor {
-  const Index* rows;
-  Index step, rows_step;
-};
-
-template <int E, int W, bool Prefetching, bool Streaming>
-NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out, Index count) {
-  for (; count--;
-       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
-#pragma GCC unroll 1
-    for (int k = 0; Prefetching && k < W / E; ++k) prefetch(src, in.rows[k] + 4 * kLine);
-    if constexpr (Streaming) {
-      stream_tile<E>(src, in.rows, dst, out.rows);
-    } else {
-      transpose_tile<E, W>(src, in.rows, dst, out.rows);
-    }
-  }
-}
 
 // Strips follow the destination's rows, unless the source's are far longer: few streams should be
 // open at a time.
@@ -52,17 +18,13 @@ void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Row
   constexpr Index n = W / E;
   const bool along_j = j_grid.end > 2 * i_grid.end;
   const auto strip = [&](Index i, Index j, Index count) {
-    const auto cursor = [&](const Rows& rows, Index at, bool crosses) {
-      const Index* table = rows.offsets + (rows.stride ? 0 : at);
-      return crosses ? Cursor{table, n * rows.stride, rows.stride ? 0 : n} : Cursor{table, W, 0};
-    };
     auto kernel = transpose_strip<E, W, false, false>;
     if constexpr (W == kLine) {
       if (t.prefetching) kernel = transpose_strip<E, W, true, false>;
       if (streaming && (i - i_grid.phase) % n == 0) kernel = transpose_strip<E, W, true, true>;
     }
-    kernel(src + i * is.stride + j * E, dst + j * js.stride + i * E, cursor(is, i, !along_j),
-           cursor(js, j, along_j), count);
+    kernel(src + i * is.stride + j * E, dst + j * js.stride + i * E, cursor<E, W>(is, i, !along_j),
+           cursor<E, W>(js, j, along_j), count);
   };
   (along_j ? i_grid : j_grid).stretches(n, [&](Index first, Index strips) {
     for (Index a = first; a < first + strips * n; a += n)
@@ -128,14 +90,18 @@ void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
 template <int E>
 void transpose_as(const Transposition& t) {
   const Index shortest = min(t.is.count, t.js.count) * E;
-#if defined(__AVX512VBMI__)
   if (shortest < kLine && fold(t)) return;
-#endif
   const Grid is{0, t.is.count, 0}, js{0, t.js.count, 0};
+  const bool may_crowd = kVector < kLine && shortest >= kLine && !t.streaming;
+  // For a source of few rows, the detour costs more than it saves.
+  const bool src_crowds = may_crowd && t.is.count > 16 && crowd<E>(t.is);
+  const bool dst_crowds = may_crowd && crowd<E>(t.js);
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* src = t.src + b * t.batch.src;
     Byte* dst = t.dst + b * t.batch.dst;
-    if (shortest >= kLine) {
+    if (src_crowds || dst_crowds) {
+      transpose_crowded<E>(t, src, dst, src_crowds, dst_crowds);
+    } else if (shortest >= kLine) {
       transpose_lines<E>(t, src, dst);
     } else if (shortest >= 32) {
       walk_tiles<E, 32>(t, src, dst, t.is, t.js, is, js, false);

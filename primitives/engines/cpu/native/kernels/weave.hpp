@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "simd.hpp"
+#include "lanes.hpp"
 
 namespace primitives {
 namespace {
@@ -15,7 +15,6 @@ namespace {
 // A narrower load straddles lines less often.
 template <int Span>
 struct Picker {
-  static constexpr Index window = Span, granule = 1;
   __m512i picks;
   __mmask64 mine;
 
@@ -34,41 +33,15 @@ struct Picker {
 
 #else
 
-// These shuffles stay within 16 bytes, and give zero for kNotMine.
-struct BytePicker {
-  static constexpr Index window = 16, granule = 1;
+// AVX2's shuffle of words has twice the window, at more than twice the cost.
+struct Picker {
   Vec<Byte> picks;
 
   INLINE void prepare(const Byte* table) { picks = load<Vec<Byte>>(table); }
   INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
-#if defined(__AVX2__)
-    const __m256i both = _mm256_broadcastsi128_si256(load<__m128i>(src));
-    return sum | Vec<Byte>(_mm256_shuffle_epi8(both, __m256i(picks)));
-#elif defined(__SSSE3__)
-    return sum | Vec<Byte>(_mm_shuffle_epi8(load<__m128i>(src), __m128i(picks)));
-#elif defined(__aarch64__)
-    return sum | Vec<Byte>(vqtbl1q_u8(vld1q_u8(src), uint8x16_t(picks)));
-#else
-    for (int k = 0; k < kVector; ++k) sum[k] |= picks[k] == kNotMine ? 0 : src[picks[k]];
-    return sum;
-#endif
+    return sum | pick(load_into_every_lane(src), picks);
   }
 };
-
-#if defined(__AVX2__)
-struct WordPicker {
-  static constexpr Index window = 32, granule = 4;
-  __m256i picks;  // A word's index in the low bits, and kNotMine's bit as the sign.
-
-  INLINE void prepare(const Byte* table) { picks = _mm256_srai_epi32(load<__m256i>(table), 2); }
-  INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
-    const __m256 picked = _mm256_permutevar8x32_ps(load<__m256>(src), picks);
-    return Vec<Byte>(_mm256_blendv_ps(picked, __m256(sum), __m256(picks)));
-  }
-};
-#else
-using WordPicker = BytePicker;
-#endif
 
 #endif
 
@@ -101,7 +74,7 @@ void weave_bytes(const Lane& lane) {
    : lane.span <= 32 ? weave<Picker<32>>
                      : weave<Picker<64>>)(lane);
 }
-constexpr Shuffler kByteShuffler{kVector, 64, 1, weave_bytes}, kBestShuffler = kByteShuffler;
+constexpr Shuffler kShuffler{kVector, 64, weave_bytes};
 
 // A narrower store straddles lines less often, so `Share` is the least that holds every share.
 template <int Share, int Count = 2>
@@ -144,10 +117,7 @@ void deal(const Deal& deal) {
 constexpr auto kDeal = deal;
 #else
 constexpr std::nullptr_t kDeal = nullptr;
-constexpr Shuffler kByteShuffler{kVector, BytePicker::window, BytePicker::granule,
-                                 weave<BytePicker>};
-constexpr Shuffler kBestShuffler{kVector, WordPicker::window, WordPicker::granule,
-                                 weave<WordPicker>};
+constexpr Shuffler kShuffler{kVector, kLane, weave<Picker>};
 #endif
 
 }  // namespace
