@@ -48,7 +48,7 @@ def imports(module):
         yield from (name for name in names if name.split(".")[0] in FILES)
 
 
-@pytest.mark.parametrize("part", LEVEL)
+@pytest.mark.parametrize("part", sorted(LEVEL))
 def test_a_part_imports_only_from_below(part):
     modules = [module for module in FILES if part_of(module) == part]
     assert modules
