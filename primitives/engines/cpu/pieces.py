@@ -101,11 +101,11 @@ class Piece(NamedTuple):
 class Patterns:
     """A plan's fill values, each repeated over a few lines. A fill is a copy from there."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, nests: Iterable[Nest]) -> None:
         self.offsets: dict[bytes, int] = {}
-        for step in plan.steps:
-            if isinstance(step, Nest) and step.src is None:
-                self.offsets.setdefault(step.value, len(self.offsets) * _PATTERN)
+        for nest in nests:
+            if nest.src is None:
+                self.offsets.setdefault(nest.value, len(self.offsets) * _PATTERN)
         self.data = b"".join([(value * _PATTERN)[:_PATTERN] for value in self.offsets])
 
 

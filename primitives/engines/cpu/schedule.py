@@ -22,10 +22,13 @@ from primitives.plan import Nest, Plan, Run, RunTable, normalise
 
 _TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(_TABLES)
+_NO_PATTERNS = Patterns(())
 #: Up to this many runs in all, no choice of kernel saves what it costs to make.
 _FEW_RUNS = 256
 #: A run of this many bytes is copied at full speed by itself.
 _LONG_RUN = 16 * LINE
+#: More sources than this defeat the prefetcher, unless each takes a long turn.
+_MANY_STREAMS = 32
 #: The bytes of one piece in a tile that pay for a kernel's call.
 _WORTH_A_CALL = 8 * LINE
 #: What a tile may take of the staging buffer: it can pass through twice, with padding on top.
@@ -48,13 +51,11 @@ class Sweep(NamedTuple):
 
 def schedule(plan: Plan, processor: Processor) -> tuple[native.Executable, list[Sweep]]:
     """The executable, and the sweeps that it consists of."""
-    patterns = Patterns(plan)
+    nests = [step for step in plan.steps if isinstance(step, Nest)]
+    patterns = Patterns(nests) if nests else _NO_PATTERNS
     scheduler = _Scheduler(plan, processor, patterns.data)
-    nests: list[Nest] = []
     for step in plan.steps:
-        if isinstance(step, Nest):
-            nests.append(step)
-        elif not scheduler.add_table(step):
+        if isinstance(step, RunTable) and not scheduler.add_table(step):
             nests += map(normalise, Plan(plan.srcs, plan.dsts, (step,)).nests())
     if nests:
         whole = (piece for nest in nests for piece in pieces_of(nest, plan, patterns))
@@ -66,7 +67,7 @@ def schedule(plan: Plan, processor: Processor) -> tuple[native.Executable, list[
 
 class _Scheduler:
     def __init__(self, plan: Plan, processor: Processor, constants: bytes) -> None:
-        self.plan, self.processor = plan, processor
+        self.plan, self.processor, self.vector = plan, processor, processor.vector
         self.sweeps: list[Sweep] = []
         # Once a job all but fills the cache, nobody will find its result there anyway.
         traffic = sum([desc.size * desc.dtype.itemsize for desc in plan.srcs + plan.dsts])
@@ -82,14 +83,17 @@ class _Scheduler:
         counts, runs, booked = table
         scratchpad = self.plan.scratchpad
         slots = [scratchpad[name].offset if name in booked else -1 for name in _TABLES]
-        width = sum([run.nbytes for run in runs])
+        lengths = [run.nbytes for run in runs]
+        width = sum(lengths)
         if self._goes_by_rows(counts, runs, width):
             self._add_rows(counts, runs, width, slots)
         elif len(counts) == 1 and not self.streaming:
-            tile = min(self._tile(width, len(runs), self._block()), counts[0])
+            nbytes = counts[0] * width
+            tile = min(self._tile(width, len(runs), self._block(nbytes)), counts[0])
             stages = self._begin_tiles(counts, tile, width, slots)
             # On a small job of fair runs, a shuffle saves less than its tables cost to work out.
-            if counts[0] * width <= self.processor.l2 // 4 and 4 * width >= len(runs) * LINE:
+            small = nbytes <= self.processor.l2 // 4 and 4 * width >= len(runs) * LINE
+            if small or min(lengths) >= self.vector:
                 stages.bands(runs)
             else:
                 stages.move_runs(runs)
@@ -110,14 +114,17 @@ class _Scheduler:
             self._add_tiles(counts, part)
 
     def _goes_by_rows(self, counts: Ints, runs: Sequence[Run], width: int) -> bool:
-        rows = math.prod(counts)
-        if rows * len(runs) <= _FEW_RUNS or rows < 4 or width >= len(runs) * _LONG_RUN:
+        rows, n = math.prod(counts), len(runs)
+        if rows * n <= _FEW_RUNS or rows < 4 or width >= n * _LONG_RUN:
             return True
+        if self.vector < LINE:
+            # Rows keep every stream going, where bands would leave all but one of them idle.
+            lines = 4 if n > _MANY_STREAMS else 1 if self.streaming else 2
+            return width >= n * lines * LINE
         # AVX-512 splices runs that adjoin into whole lines.
         return (
-            self.processor.vector == LINE
-            and len(runs) <= native.FEW_STREAMS
-            and width >= len(runs) * LINE
+            n <= native.FEW_STREAMS
+            and width >= n * LINE
             and all(run.dst == runs[0].dst and run.dst_strides[-1] == width for run in runs)
         )
 
@@ -129,10 +136,11 @@ class _Scheduler:
         self.sweeps.append(Sweep(counts, 0, ["streaming runs" if self.streaming else "runs"]))
 
     def _add_tiles(self, counts: Ints, pieces: Sequence[Piece]) -> None:
-        width, vector = sum([piece.row_bytes for piece in pieces]), self.processor.vector
+        width, vector = sum([piece.row_bytes for piece in pieces]), self.vector
         detours = self.streaming and needs_staging(pieces, vector)
         # Reading and streaming take turns, and only short turns overlap.
-        tile = self._tile(width, len(pieces), self.processor.l1 // 4 if detours else self._block())
+        block = self.processor.l1 // 4 if detours else self._block(self.plan.nbytes)
+        tile = self._tile(width, len(pieces), block)
         tile = max(tile, *[piece.least_rows for piece in pieces])
         staged = detours or any(piece.conversion for piece in pieces)
         most = max((_STAGEABLE if staged else native.STAGING_BYTES) // width, 1)
@@ -154,9 +162,9 @@ class _Scheduler:
         stages.convert(after)
         stages.stream(streams)
 
-    def _block(self) -> int:
+    def _block(self, job: int) -> int:
         """The bytes of a tile: a part of L2, but few enough to leave tiles for every thread."""
-        return min(self.processor.l2 // 4, max(self.plan.nbytes // 16, self.processor.l1))
+        return min(self.processor.l2 // 4, max(job // 16, self.processor.l1))
 
     def _tile(self, width: int, pieces: int, nbytes: int) -> int:
         return power_of_two(min(max(nbytes, pieces * _WORTH_A_CALL), native.STAGING_BYTES) // width)

@@ -84,13 +84,14 @@ class Stages:
 
     def bands(self, runs: Sequence[Run]) -> None:
         """Has the runs take turns, each for as many rows as keep their shared lines in L1."""
-        width = sum([run.nbytes for run in runs])
-        share = self._l1 // (2 if self._vector == LINE else 8)
-        band = power_of_two(max(share, 8 * LINE * len(runs)) // width)
         # Long runs go first: the prefetcher follows them, and the short ones find their lines.
         stages: dict[tuple[bool, bool], list[Run]] = {}
+        width = 0
         for run in sorted(runs, key=lambda run: run.nbytes < 2 * LINE):
             stages.setdefault((run.src == STAGING, run.dst == STAGING), []).append(run)
+            width += run.nbytes
+        share = self._l1 // (2 if self._vector == LINE else 8)
+        band = power_of_two(max(share, 8 * LINE * len(runs)) // width)
         for alike in stages.values():
             self._builder.bands(alike, band if len(runs) > 1 else self._tile)
             self.kernels.append("runs")

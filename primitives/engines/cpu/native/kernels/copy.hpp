@@ -68,7 +68,7 @@ void stream_run(Byte* dst, const Byte* src, Index n) {
 template <bool Streaming>
 class Pen {
  public:
-  INLINE explicit Pen(Byte* dst)
+  INLINE Pen(Byte* dst, Index)
       : filled_(reinterpret_cast<std::uintptr_t>(dst) % kLine),
         line_(dst - filled_),
         mine_(~0ull << filled_) {}
@@ -110,18 +110,27 @@ class Pen {
 
 #else
 
+// With no masks, seams can stream only at whole lanes of 16 bytes. `lengths` has the bits of all
+// the runs' lengths.
 template <bool Streaming>
 class Pen {
  public:
-  INLINE explicit Pen(Byte* dst) : dst_(dst) {}
+  INLINE Pen(Byte* dst, Index lengths)
+      : dst_(dst), by_lanes_((reinterpret_cast<std::uintptr_t>(dst) | lengths) % 16 == 0) {}
   INLINE void append(const Byte* src, Index n) {
-    Streaming&& n >= kLongRun ? stream_run(dst_, src, n) : copy_run(dst_, src, n);
+    if (Streaming && by_lanes_) {
+      for (Index at = 0; at < n; at += 16)
+        store_streaming(dst_ + at, load<Vec<Byte, 16>>(src + at));
+    } else {
+      Streaming&& n >= kLongRun ? stream_run(dst_, src, n) : copy_run(dst_, src, n);
+    }
     dst_ += n;
   }
   INLINE void lift() {}
 
  private:
   Byte* dst_;
+  const bool by_lanes_;
 };
 
 #endif
@@ -136,7 +145,7 @@ INLINE void each_row(const Block block, Move move_row) {
 
 template <bool Streaming>
 INLINE void join_rows(const Block block) {
-  Pen<Streaming> pen(block.dst);
+  Pen<Streaming> pen(block.dst, block.n);
   for (Index row = 0; row < block.rows; ++row)
     pen.append(block.src + row * block.src_stride, block.n);
   pen.lift();

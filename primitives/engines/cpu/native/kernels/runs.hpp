@@ -52,9 +52,9 @@ void copy_within_row(const Row<Depth>& row, Index begin, Index end) {
   }
 }
 
-// Whether a few runs, of a line or more on average, write one unbroken range.
+// Whether the runs, of a line or more on average, write one unbroken range.
 INLINE bool splices(const RunTables& t) {
-  if (t.runs > kFewStreams || t.starts[t.runs] < t.runs * kLine) return false;
+  if (t.starts[t.runs] < t.runs * kLine) return false;
   for (Index run = 0; run < t.runs; ++run) {
     if (t.optrs[run] - t.optrs[0] != t.starts[run]) return false;
     for (Index d = t.depth, dense = t.starts[t.runs]; d--; dense *= t.counts[d])
@@ -69,9 +69,12 @@ NOINLINE void copy_rows_of_runs(const RunTables& tables, Index first, Index rows
   row.seek(first);
   const Index runs = tables.runs, *const nelems = tables.nelems;
   // In L1 a store that straddles lines costs less than the splicing would.
-  if ((Streaming || tables.starts[runs] >= runs * kLongRun || rows * runs > 256) &&
-      splices(tables)) {
-    Pen<Streaming> pen(row.dst(0));
+  const bool large = Streaming || tables.starts[runs] >= runs * kLongRun || rows * runs > 256;
+  // Masked loads need few streams. Without them, a few rows pay for the look at every run.
+  if (large && (runs <= kFewStreams || (kVector < kLine && rows >= 4)) && splices(tables)) {
+    Index lengths = 0;
+    for (Index run = 0; run < runs; ++run) lengths |= nelems[run];
+    Pen<Streaming> pen(row.dst(0), lengths);
     for (; rows--; row.advance())
       for (Index run = 0; run < runs; ++run) pen.append(row.src(run), nelems[run]);
     pen.lift();

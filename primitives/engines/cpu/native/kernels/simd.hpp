@@ -65,14 +65,17 @@ INLINE void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
-// `to` is aligned to a vector.
-INLINE void store_streaming(Byte* to, Vec<Byte> value) {
+// `to` is aligned to the vector.
+template <class V>
+INLINE void store_streaming(Byte* to, V value) {
 #if defined(__AVX512VBMI__)
   _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(value));
-#elif defined(__AVX2__)
-  _mm256_stream_si256(reinterpret_cast<__m256i*>(to), __m256i(value));
 #elif defined(__x86_64__)
-  _mm_stream_si128(reinterpret_cast<__m128i*>(to), __m128i(value));
+  if constexpr (sizeof value == 32) {
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to), __m256i(value));
+  } else {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to), __m128i(value));
+  }
 #else
   store(to, value);  // Arm cores notice a stream of whole lines by themselves.
 #endif
