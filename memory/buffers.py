@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from memory import _exchange
+import memory._exchange as _exchange  # So that an unbuilt checkout is told of a missing module.
 from memory.checks import Ints
 from memory.dtypes import Array
 

@@ -14,7 +14,7 @@ Array: TypeAlias = npt.NDArray[Any]
 
 
 class DataType(enum.Enum):
-    """An element type. `DataType(x)` takes a member, its name or a NumPy dtype."""
+    """An element type. `DataType(x)` takes a member, its name, or NumPy's or PyTorch's dtype."""
 
     numpy: np.dtype[Any]
     itemsize: int
@@ -52,6 +52,8 @@ class DataType(enum.Enum):
             found = _BY_NUMPY_NAME.get(value)
         elif isinstance(value, np.dtype | type):
             found = _BY_NUMPY.get(np.dtype(value))
+        elif type(value).__module__ == "torch":
+            found = _BY_NUMPY_NAME.get(str(value).removeprefix("torch."))
         if found is None:
             raise ValueError(f"dtype {reprlib.repr(value)} is none of {' '.join(cls.__members__)}")
         return found

@@ -61,7 +61,8 @@ def parse_tag(tag: str) -> tuple[Ints, Blocks]:
     blocks = re.findall(_BLOCK, match[2])
     capitals = {letter.lower() for letter in head if letter.isupper()}
     if odd := capitals ^ {letter for _, letter in blocks}:
-        raise ValueError(f"tag {tag!r}: dim {min(odd)!r} needs both a capital and a block")
+        hint = "" if blocks else f". With no blocks, write {letters!r}"
+        raise ValueError(f"tag {tag!r}: dim {min(odd)!r} needs both a capital and a block{hint}")
     return (
         tuple(map(alphabet.index, letters)),
         tuple((alphabet.index(letter), int(size)) for size, letter in blocks),

@@ -74,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> _Parser:
     parser = _Parser(prog="python -m primitives", description="Explain, check and time a problem.")
-    commands = parser.add_subparsers(dest="command", required=True)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="{info,concat,reorder}")
     commands.add_parser("info", help="list the engines, the instruction set and the threads")
     for name, driver in _DRIVERS.items():
         command = commands.add_parser(
@@ -97,6 +97,8 @@ def _run(driver: _Driver, options: argparse.Namespace) -> int:
     if not 0 <= options.seconds <= 3600:
         raise ValueError(f"--seconds is {options.seconds}, but must be 0 to 3600")
     if options.threads is not None:
+        if options.threads < 1:
+            raise ValueError(f"--threads is {options.threads}, but must be 1 or more")
         set_num_threads(options.threads)
     engine, status = get_engine(options.engine), 0
     choices = [getattr(options, name).split(",") for name in driver.options]

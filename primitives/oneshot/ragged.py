@@ -47,7 +47,7 @@ def stack_padded(
     They are padded to `shape`, or to what `out` holds, or else to the largest size in each dim.
     All else is as in `stack`, but a new result is always row-major.
     """
-    srcs = list(arrays)
+    srcs: list[Any] = list(arrays)
     if not srcs:
         raise ValueError("there are no arrays to stack")
     if side not in ("left", "right"):
@@ -55,8 +55,10 @@ def stack_padded(
     dst = None if out is None else as_destination(out)
     others = [x for x in srcs if type(x) is not np.ndarray]
     on_host = not any(map(needs_primitive, [*others, dst]))
-    if others or not on_host:
-        srcs = [np.asarray(as_numpy(x)) if on_host else as_memory(x) for x in srcs]
+    if not on_host:
+        srcs = list(map(as_memory, srcs))
+    elif others:
+        srcs = _as_arrays(srcs, dst.desc.dtype.numpy if dst else dtype)
     shapes = [x.shape if on_host else x.desc.dims for x in srcs]
     types = dict.fromkeys([x.dtype if on_host else x.desc.dtype for x in srcs])
     target = result_type(list(map(DataType, types)), dst, dtype, casting, by_numpy=on_host)
@@ -75,6 +77,20 @@ def stack_padded(
     return result if out is None else out
 
 
+def _as_arrays(srcs: list[Any], dtype: npt.DTypeLike | None) -> list[Array]:
+    """A list has no type of its own: integers take any that holds them, and an empty one any."""
+    arrays = [np.asarray(as_numpy(x)) for x in srcs]
+    typed = next((x.dtype for x in arrays if x.size), arrays[0].dtype)
+    wanted = typed if dtype is None else np.dtype(dtype)
+    for i, x in enumerate(arrays):
+        narrows = dtype is not None and x.dtype.kind in "iu" and wanted.kind in "iu"
+        if isinstance(srcs[i], list | tuple) and (narrows or not x.size):
+            arrays[i] = x.astype(wanted)
+            if (lost := x[arrays[i] != x]).size:
+                raise ValueError(f"array {i} holds {lost[0]}, which does not fit {wanted}")
+    return arrays
+
+
 def _batch_dims(shapes: list[Ints], axis: int, shape: IntsLike | None, out: Ints | None) -> Ints:
     rank = len(shapes[0])
     for i, dims in enumerate(shapes):
@@ -83,6 +99,8 @@ def _batch_dims(shapes: list[Ints], axis: int, shape: IntsLike | None, out: Ints
     padded = largest = tuple(map(max, zip(*shapes, strict=True)))
     if shape is not None:
         padded = integers("shape", shape, rank)
+        if min(padded, default=0) < 0:
+            raise ValueError(f"shape is {padded}, but no size may be negative")
     elif out and len(out) == rank + 1:
         padded = out[:axis] + out[axis + 1 :]
     for dim, (n, room) in enumerate(zip(largest, padded, strict=True)):

@@ -24,8 +24,9 @@ def reorder(
 ) -> Memory:
     """`x` in `dst_layout`: a tag, strides, a descriptor, or None for row-major.
 
-    `src_layout="nhwc"` says that the axes of `x` are in that order. A conversion to `dtype` rounds
-    and saturates. `out` has the layout asked for, with its axes in logical order or in the tag's.
+    `src_layout="nhwc"` says that the axes of `x` are in that order. A conversion rounds, and to
+    an integer type it saturates. `out` has the layout asked for, with its axes in logical order or
+    in the tag's.
     """
     src = as_memory(x)
     if src_layout is not None:

@@ -122,3 +122,8 @@ def test_windows_side_by_side_are_not_compared_pair_by_pair(axis, monkeypatch):
     monkeypatch.setattr(aliasing, "overlap", lambda *pair: compared.append(pair))
     aliasing.find_overlap(memories)
     assert len(compared) < 200
+
+
+def test_a_blocked_memory_gives_its_own_descriptor():
+    desc = MemoryDesc((2, 5), "u8", "aB4b")
+    assert MemoryDesc.from_array(Memory(desc)) == desc

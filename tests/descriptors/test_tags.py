@@ -90,3 +90,8 @@ def test_names_count_bits_where_numpys_count_bytes():
 def test_an_unknown_or_ambiguous_type_is_refused(given):
     with pytest.raises(ValueError, match="is none of f64 f32"):
         DataType(given)
+
+
+def test_capitals_without_blocks_are_shown_the_plain_tag():
+    with pytest.raises(ValueError, match="write 'nhwc'"):
+        MemoryDesc((1, 2, 3, 4), "u8", "NHWC")

@@ -101,7 +101,7 @@ def test_lists_run_every_combination(run):
         ("reorder --strides=:0x1 2x3", "overlaps itself"),
         ("reorder --sdt=bool 2x3", "can only be moved"),
         ("reorder --seconds=nan 2x3", "--seconds"),
-        ("reorder --threads=0 2x3", "1 thread or more"),
+        ("reorder --threads=0 2x3", "--threads is 0"),
         ("reorder 9999999999x9999999999", "exceed"),
         ("reorder 1000000x1000000x100000", "allocate"),
         ("transpose 2x3", "invalid choice"),

@@ -10,6 +10,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from memory import DataType
 from primitives.integrations.torch import cat, kernels, routing
 from primitives.integrations.torch.rules import DTYPES
 
@@ -338,3 +339,9 @@ def test_the_compiler_keeps_small_calls_to_fuse_them():
     got = torch.compile(lambda x: block(x, x), backend=record, fullgraph=True)(X)
     assert torch.equal(got, block(X, X, torch.cat))
     assert torch.cat in targets
+
+
+def test_pytorchs_dtypes_name_the_librarys():
+    assert [DataType(dtype) for dtype in DTYPES] == list(DTYPES.values())
+    with pytest.raises(ValueError, match="is none of"):
+        DataType(torch.qint8)

@@ -67,3 +67,25 @@ def test_blocked_inputs_give_a_memory():
 def test_bad_arguments_are_refused_by_name(arrays, options, error, message):
     with pytest.raises(error, match=message):
         stack_padded(arrays, **options)
+
+
+def test_an_empty_list_has_no_say_in_the_type():
+    for lists in [[2**53 + 1], []], [(), [2**53 + 1]]:
+        batch = stack_padded(lists, fill=-1)
+        assert (batch.dtype, sorted(batch.ravel().tolist())) == (np.int64, [-1, 2**53 + 1])
+    assert stack_padded([[], np.ones(2, np.uint8)]).dtype == np.uint8
+    assert stack_padded([[], []], shape=[3], dtype=np.int32).dtype == np.int32
+    assert stack_padded([[5], []], out=np.ones((2, 1), np.int16)).tolist() == [[5], [0]]
+
+
+def test_a_list_of_integers_takes_any_integer_type_that_holds_them():
+    assert stack_padded([[5, 6], [7]], dtype=np.uint16).dtype == np.uint16
+    with pytest.raises(ValueError, match="array 1 holds 300, which does not fit int8"):
+        stack_padded([[7], [5, 300]], dtype=np.int8)
+    with pytest.raises(ValueError, match="holds -1"):
+        stack_padded([[-1]], dtype=np.uint64)
+
+
+def test_a_negative_shape_is_named():
+    with pytest.raises(ValueError, match=r"shape is \(-1,\)"):
+        stack_padded([[1]], shape=[-1])
