@@ -34,7 +34,7 @@ bench: $(VENV)/.built $(VENV)/.with-pytorch $(if $(CONDA),$(VENV)/onednn)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # CONFORMANCE is the script that replays oneDNN's cases: by default CI's, if it is there.
-gpu-check: CONFORMANCE ?= $(wildcard $(shell sed -n 's/^check=//p' .ci/run))
+gpu-check: CONFORMANCE ?= $(wildcard ../shared/conformance/check.py)
 gpu-check: export PRIMITIVES_CONFORMANCE ?= $(CONFORMANCE)
 gpu-check: export PRIMITIVES_TEST_REQUIRE ?= cuda,nvrtc
 gpu-check:

@@ -57,7 +57,7 @@ class MemoryDesc:
     #: The least buffer that holds the tensor, offset included.
     nbytes: int = attrs.field(eq=False)
     #: Every field but the offset, which plans do not depend on.
-    structure: Hashable = attrs.field(eq=False)
+    _structure: Hashable = attrs.field(eq=False)
 
     def __init__(
         self,
@@ -132,7 +132,7 @@ class MemoryDesc:
             size=size,
             reach=(first * itemsize, end * itemsize),
             nbytes=(offset + end) * itemsize if size else 0,
-            structure=(dims, dtype, strides, blocks),
+            _structure=(dims, dtype, strides, blocks),
         )
 
     @classmethod
@@ -141,7 +141,7 @@ class MemoryDesc:
         if not isinstance(x, np.ndarray):
             from memory.memory import Memory  # That module builds on this one.
 
-            return Memory.from_array(x).desc
+            return (x if isinstance(x, Memory) else Memory.from_array(x)).desc
         dtype, x = DataType(x.dtype), np.atleast_1d(x)
         strides, offset = [], 0
         for dim, (n, nbytes) in enumerate(zip(x.shape, x.strides, strict=True)):
@@ -190,7 +190,7 @@ class MemoryDesc:
         return spell_tag(order, self.inner_blocks)
 
     @cached_property
-    def signature(self) -> Hashable:
+    def _signature(self) -> Hashable:
         """Equal for descriptors that `match`."""
         blocked = {dim for dim, size in self.inner_blocks if size > 1}
         kept = [dim for dim, n in enumerate(self.dims) if n != 1 or dim in blocked]
@@ -208,7 +208,7 @@ class MemoryDesc:
 
     def matches(self, other: MemoryDesc) -> bool:
         """Equality, but for the offset, dims of size 1 and strides that address nothing."""
-        return self.signature == other.signature
+        return self._signature == other._signature
 
     def offset_of(self, index: IntsLike) -> int:
         """Where the element at `index` lies, in elements from the start of the buffer."""

@@ -231,7 +231,7 @@ def _borrow(buffer: Any, desc: MemoryDesc) -> Array:
         raise TypeError(f"a buffer of dtype {buffer.dtype} holds objects, not bytes")
     span = span_of(buffer, *reach_of(buffer))
     # The gaps of a strided array are not its to lend, so only its own layout may go over it.
-    if span.nbytes != buffer.nbytes and MemoryDesc.from_array(buffer).signature != desc.signature:
+    if span.nbytes != buffer.nbytes and MemoryDesc.from_array(buffer)._signature != desc._signature:
         raise ValueError(
             f"the buffer is not contiguous (its strides are {buffer.strides} bytes), "
             f"and {desc} is not its layout"

@@ -55,7 +55,7 @@ class Kernel(abc.ABC):
         """At most `n` independent callables that together do the work of `run`."""
         return [self.bind(call)]
 
-    def try_run(self, srcs: Any, dsts: Any, scratchpad: Any, operands: Array | None) -> bool:
+    def _try_run(self, srcs: Any, dsts: Any, scratchpad: Any, operands: Array | None) -> bool:
         """A shortcut for unchecked arguments: run only if they are plainly right, and say so."""
         return False
 

@@ -25,7 +25,7 @@ from primitives.windows import Window, find_windows
 
 _NO_SCALES = Scales(), Scales()
 _default_engine = functools.cache(get_engine)
-_structure = operator.attrgetter("structure")
+_structure = operator.attrgetter("_structure")
 
 
 class OpDesc:
@@ -47,7 +47,7 @@ class OpDesc:
     src_quant: tuple[Quantization | None, ...]
     dst_quant: tuple[Quantization | None, ...]
     #: None where every element moves bit for bit.
-    arithmetic: Arithmetic | None
+    _arithmetic: Arithmetic | None
     #: All that a plan may depend on. Offsets and scale values are no part of it.
     _key: Hashable
 
@@ -67,6 +67,8 @@ class OpDesc:
         **parameters: Hashable,
     ) -> None:
         """Set the tensors, and as attributes the `parameters`, which join the cache's key."""
+        if "_key" in vars(self):
+            raise ValueError(f"this {self.name} is described already, and immutable")
         srcs, dsts = read_descs("source", srcs), read_descs("destination", dsts)
         for i, dst in enumerate(dsts):
             require_writable(f"destination {i}" if self.many_dsts else "the destination", dst)
@@ -74,7 +76,7 @@ class OpDesc:
         if not _is_built_in(self):
             require_placements(self)
         structure = (
-            tuple([dst.structure for dst in dsts]),
+            tuple([dst._structure for dst in dsts]),
             *map(_keyed, parameters, parameters.values()),
         )
         converts = len({desc.dtype for desc in srcs + dsts}) > 1
@@ -97,7 +99,7 @@ class OpDesc:
                 arithmetic = None
         else:
             fields["src_quant"], fields["dst_quant"] = (None,) * len(srcs), (None,) * n_dsts
-        fields["arithmetic"] = arithmetic
+        fields["_arithmetic"] = arithmetic
         fields["_key"] = structure, arithmetic and arithmetic.key, *map(_structure, srcs)
 
     @property
@@ -122,13 +124,13 @@ class OpDesc:
 
     def action(self, placement: int) -> Action:
         """What happens to the elements of the placement with this index."""
-        return self.arithmetic.actions[placement] if self.arithmetic else Action.COPY
+        return self._arithmetic.actions[placement] if self._arithmetic else Action.COPY
 
     def scales(self, box: Placement) -> tuple[Scales, Scales]:
         """Where the scales of a box's source and destination lie, as `lower_move` takes them."""
-        if self.arithmetic is None:
+        if self._arithmetic is None:
             return _NO_SCALES
-        return self.arithmetic.src_scales[box.src], self.arithmetic.dst_scales[box.dst]
+        return self._arithmetic.src_scales[box.src], self._arithmetic.dst_scales[box.dst]
 
     @functools.cached_property
     def _windows(self) -> dict[tuple[int, int], Window]:
@@ -137,7 +139,10 @@ class OpDesc:
     def init(self, engine: Engine | str | None = None) -> PrimitiveDesc:
         """The primitive descriptor of the first implementation that accepts the problem."""
         engine = _default_engine() if engine is None else read_engine(engine)
-        key: tuple[object, ...] = engine, type(self), self.implementations, self._key
+        try:
+            key: tuple[object, ...] = engine, type(self), self.implementations, self._key
+        except AttributeError:
+            raise TypeError(f"the constructor of {self.name} has not called describe()") from None
         pd: PrimitiveDesc | None = cache._get(key)
         if pd is not None:
             pd = pd._for(self)
@@ -146,7 +151,7 @@ class OpDesc:
             return pd
         pd = self._dispatch(engine, self.implementations)
         # A kernel of an implementation's own may have taken in scale values, which the key lacks.
-        if not (self.arithmetic and pd._has_own_kernel and any(self.src_quant + self.dst_quant)):
+        if not (self._arithmetic and pd._has_own_kernel and any(self.src_quant + self.dst_quant)):
             steps = len(pd.plan.steps) if pd.plan else 0
             cache._put(key, pd, len(self.srcs) + len(self.dsts) + steps)
         return pd
@@ -170,6 +175,7 @@ class OpDesc:
                 log.report("create", pd, f"planned in {log.duration(time.perf_counter() - start)}")
             return pd
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in refusals)
+        reasons = reasons or " its `implementations` are empty"
         raise Unimplemented(f"no implementation takes this {self.name} on {engine.name}:{reasons}")
 
     def __setattr__(self, name: str, value: Any) -> NoReturn:

@@ -33,8 +33,8 @@ class Primitive:
     __slots__ = ("_kernel", "_operands", "_pd", "_rescues", "_shortened", "_try_run")
 
     def __init__(self, pd: PrimitiveDesc, kernel: Kernel) -> None:
-        self._pd, self._kernel, self._try_run = pd, kernel, kernel.try_run
-        arithmetic = pd.op.arithmetic
+        self._pd, self._kernel, self._try_run = pd, kernel, kernel._try_run
+        arithmetic = pd.op._arithmetic
         self._operands = arithmetic.operands if arithmetic else None
         self._shortened: dict[frozenset[tuple[int, int]], tuple[Kernel, int]] = {}
         self._rescues: dict[tuple[int, bool], Rescue] = {}

@@ -55,7 +55,9 @@ class PrimitiveDesc(abc.ABC):
         """Book the scratchpad and `emit` the steps, or raise `Unimplemented` with the reason."""
 
     def emit(self, steps: Iterable[Nest | RunTable]) -> None:
-        """Make `steps` the plan."""
+        """Make `steps` the plan. Only `init` may do so."""
+        if self.scratchpad._sealed:
+            raise ValueError(f"the plan of {self.name!r} is sealed: only its init() may emit steps")
         self.plan = Plan(self.op.srcs, self.op.dsts, tuple(steps), self.scratchpad)
 
     def create_kernel(self) -> Kernel:
@@ -128,7 +130,7 @@ class PrimitiveDesc(abc.ABC):
     def _checked(self, plan: Plan) -> Plan:
         """Against the operation's own tensors, whatever the plan claims to be for."""
         plan = checked(Plan(self.srcs, self.dsts, plan.steps, self.scratchpad))
-        held = self.op.arithmetic.operands.shape[1] if self.op.arithmetic else 0
+        held = self.op._arithmetic.operands.shape[1] if self.op._arithmetic else 0
         if (read := operand_columns(plan)) > held:
             raise ValueError(f"the plan reads {read} columns of scales, but there are {held}")
         return plan

@@ -11,6 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from memory import MemoryDesc
+from primitives import ConcatDesc, cache
+
 PINNED = Path(__file__).with_name("api.txt")
 #: Each public module, and the framework that it needs.
 MODULES = {
@@ -25,6 +28,7 @@ MODULES = {
 #: Only the library makes these, so their constructors are its own affair.
 GIVEN_OUT = {"Bound", "Primitive"}
 PROTOCOLS = {"__array__", "__call__", "__dlpack__", "__dlpack_device__", "__getitem__"}
+PROTOCOLS |= {"__contains__", "__iter__", "__len__"}
 
 
 def is_ours(value):
@@ -41,7 +45,7 @@ def parameters(function):
     """With no annotations, which each version of Python and NumPy spells in its own way."""
     found = inspect.signature(function).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in found if p.name != "self"]
-    return str(inspect.Signature(bare))
+    return str(inspect.Signature(bare)).replace("=NOTHING", "=...")  # A default that attrs makes.
 
 
 def members(cls, exported):
@@ -91,6 +95,13 @@ def module(request):
 def test_the_names_and_signatures_are_the_pinned_ones(module):
     pinned = [line for line in PINNED.read_text().splitlines() if module_of(line) == module]
     assert [line for line, _ in entries(module)] == pinned
+
+
+def test_what_the_library_hands_out_keeps_its_members():
+    pd = ConcatDesc([MemoryDesc((2, 3, 4), "u8", "bca")] * 2, 0).init()
+    assert (pd.perm, pd.iperm) == ((2, 0, 1), (1, 2, 0))
+    assert pd.scratchpad["iptrs"]._fields == ("offset", "nbytes", "alignment")
+    assert cache.info()._fields == ("hits", "misses", "size", "capacity")
 
 
 def test_each_has_a_docstring(module):

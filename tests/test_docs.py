@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.devices.support import device_engine
+
 ROOT = Path(__file__).parents[1]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
@@ -31,6 +33,8 @@ def test_the_examples_run(page, tmp_path):
     imported = set(re.findall(r"(?m)^\s*(?:from|import) (\w+)", source))
     if missing := [name for name in sorted(imported & EXTRAS) if not find_spec(name)]:
         pytest.skip(f"needs {', '.join(missing)}")
+    if 'get_engine("sycl")' in source:
+        device_engine("sycl")
     # A process of its own, since examples register implementations, set threads and write files.
     script = tmp_path / f"{Path(page).stem}_page.py"
     script.write_text(source)

@@ -52,7 +52,7 @@ def _plan(srcs: list[Array], dst: Array, describe: Describe) -> Callable[..., bo
     try:
         *descs, whole = map(MemoryDesc.from_array, [*srcs, dst])
         if all(casts_like_numpy(desc.dtype, whole.dtype) for desc in descs):
-            return describe(descs, whole).init().build().kernel.try_run
+            return describe(descs, whole).init().build().kernel._try_run
     except ValueError:  # Such as 13 dims, or strides that are no whole elements.
         pass
     return lambda *_: False

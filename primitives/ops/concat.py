@@ -74,7 +74,7 @@ class ConcatDesc(OpDesc):
             dtype = first.dtype
         vars(self).update(srcs=srcs, axis=axis, dims=dims, dtype=dtype)
         converts = mixed > 0 or dtype is not first.dtype
-        self._seal((axis, dst.structure if dst else dtype), 1, converts, src_quant, dst_quant)
+        self._seal((axis, dst._structure if dst else dtype), 1, converts, src_quant, dst_quant)
 
     # Lazy, so that a hit in the cache does not pay for it.
     @cached_property

@@ -64,7 +64,7 @@ class Arena:
             dtype = dst.desc.dtype
             ours, theirs = (x[dst.span].view(dtype.numpy) for x in (got, expected))
             bad = wrong[dst.span].reshape(-1, dtype.itemsize)
-            if self.op.arithmetic and dtype not in INTEGERS and bad.any():
+            if self.op._arithmetic and dtype not in INTEGERS and bad.any():
                 with np.errstate(invalid="ignore"):
                     bad[np.isnan(ours) & np.isnan(theirs)] = False
             if bad.any():

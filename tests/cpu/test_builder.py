@@ -114,7 +114,7 @@ def test_a_changed_program_is_refused_or_right(family):
         rng, count = random.Random(seed), len(op.srcs)
         engine = rng.choice(rng.choice(list(ENGINES.values())))
         original = record(op.init(engine).plan, engine.processor)
-        operands = op.arithmetic.operands if op.arithmetic else None
+        operands = op._arithmetic.operands if op._arithmetic else None
         rooms = [Fenced(desc) for desc in op.srcs + op.dsts]
         contents = [np.frombuffer(rng.randbytes(room.desc.nbytes), np.uint8) for room in rooms]
         for _ in range(MUTANTS):

@@ -6,26 +6,18 @@ Their tests skip there, unless `PRIMITIVES_TEST_REQUIRE` names them: `sycl`, `nv
 
 import pytest
 
-from primitives import EngineUnavailable, get_engine
 from tests.devices.host import HostEngine
-from tests.devices.support import lacking
-
-
-def _engine(name):
-    try:
-        return get_engine(name)
-    except EngineUnavailable as error:
-        return lacking(name, str(error))
+from tests.devices.support import device_engine
 
 
 @pytest.fixture(scope="session")
 def sycl():
-    return _engine("sycl")
+    return device_engine("sycl")
 
 
 @pytest.fixture(scope="session")
 def cuda():
-    return _engine("cuda")
+    return device_engine("cuda")
 
 
 @pytest.fixture(scope="session")

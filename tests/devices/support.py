@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from memory import Memory, MemoryDesc
-from primitives import ConcatDesc, ReorderDesc, SplitDesc
+from primitives import ConcatDesc, EngineUnavailable, ReorderDesc, SplitDesc, get_engine
 
 
 def lacking(name, reason):
@@ -41,3 +41,10 @@ def undone(concat):
 
 def relaid(dims, dtype, src, dst, to=None, **options):
     return ReorderDesc(MemoryDesc(dims, dtype, src), MemoryDesc(dims, to or dtype, dst), **options)
+
+
+def device_engine(name):
+    try:
+        return get_engine(name)
+    except EngineUnavailable as error:
+        return lacking(name, str(error))

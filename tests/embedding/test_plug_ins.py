@@ -239,3 +239,15 @@ def test_an_engines_own_allocator_serves_results_and_temporaries():
     assert [reverse.execute(x[::-1])] == given
     assert reverse.execute(x[::-1], x).tolist() == [5, 4, 3, 2, 1, 0]
     assert len(given) == 2
+
+
+def test_an_unfinished_operation_is_told_what_it_lacks():
+    class Bare(primitives.OpDesc):
+        def __init__(self, *descs):
+            if descs:
+                self.describe(descs, descs)
+
+    with pytest.raises(TypeError, match=r"Bare has not called describe"):
+        Bare().init()
+    with pytest.raises(primitives.Unimplemented, match="`implementations` are empty"):
+        Bare(MemoryDesc((2,), "u8")).init()

@@ -67,6 +67,13 @@ def test_a_million_sources_are_the_limit():
         ConcatDesc([one] * 1_000_001, 0)
 
 
+@pytest.mark.skipif(not os.environ.get("PRIMITIVES_TEST_LARGE"), reason="takes ten seconds")
+def test_a_million_sources_are_really_joined():
+    whole = model.random_values([1_000_000], "u8")
+    concat = ConcatDesc([MemoryDesc((1,), "u8")] * whole.size, 0).init().build()
+    assert np.array_equal(concat.execute(list(whole[:, None])), whole)
+
+
 @pytest.mark.parametrize("axis", range(12))
 def test_twelve_dims(axis):
     dims = (2, 1, 2, 3, 1, 2, 2, 1, 2, 2, 1, 2)

@@ -1,5 +1,6 @@
 """A primitive is immutable, and may run on many threads at once."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import pytest
 
 from memory import MemoryDesc
 from primitives import ConcatDesc
+from tests.cpu.processes import run
 
 THREADS = 4
 
@@ -42,3 +44,24 @@ def test_nothing_that_a_primitive_rests_on_can_be_changed(engine):
             setattr(target, name, None)
     with pytest.raises(ValueError, match="sealed"):
         concat.pd.scratchpad.book("more", 8)
+    with pytest.raises(ValueError, match="sealed"):
+        concat.pd.emit([])
+    with pytest.raises(ValueError, match="described already"):
+        op.describe(op.srcs, op.srcs)
+
+
+@pytest.mark.skipif("libasan" in os.environ.get("LD_PRELOAD", ""), reason="its frames are larger")
+def test_the_least_stack_that_the_manual_states_is_enough():
+    run("""
+        import threading
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy as np, primitives
+
+        primitives.set_num_threads(2)
+        threading.stack_size(128 << 10)
+        for of, to in ("u8", "u8"), ("f64", "f32"), ("f32", "u8"):
+            x = np.asarray(primitives.reorder(np.eye(512, 4096), "ab", dtype=of))
+            with ThreadPoolExecutor(1) as thread:
+                turned = thread.submit(primitives.reorder, x, "ba", dtype=to).result()
+            assert (np.asarray(turned) == x).all()
+    """)

@@ -30,6 +30,8 @@ def footprint():
         pytest.skip("needs glibc's count of allocated bytes")
     mallinfo.restype = MallocInfo
     gc.collect()
+    # The interpreter keeps thousands of attribute names that were once looked up.
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     _, _, _, _, mapped, _, _, in_use, _, _ = mallinfo().counts
     return np.array([sys.getallocatedblocks(), mapped + in_use, *map(sys.getrefcount, WATCHED)])
 
@@ -106,9 +108,15 @@ def test_shapes_leave_nothing_behind():
     capacity = cache.info().capacity
     cache.resize(16)
     try:
-        blocks, nbytes, *_ = growth(new_shape, SHAPES, warm_up=600)
+        # Each reading comes with the cache empty, since its entries differ in size.
+        def many_shapes():
+            for _ in range(500):
+                new_shape()
+            cache.clear()
+
+        blocks, nbytes, *references = growth(many_shapes, SHAPES // 500, warm_up=6)
     finally:
         cache.resize(capacity)
-    # Small caches fill and are emptied, which accounts for this much.
-    assert blocks < 4500
-    assert nbytes < 400_000
+    assert blocks < 500
+    assert nbytes < 120_000  # NumPy and malloc keep a few freed blocks of each small size.
+    assert not any(references)

@@ -37,7 +37,7 @@ class CpuKernel(Kernel):
     def __init__(self, plan: Plan, processor: Processor) -> None:
         self._executable, self._sweeps = schedule(plan, processor)
         # The native method itself, since a Python frame would double the cost of a tiny call.
-        self.try_run = self._executable.shortcut()  # type: ignore[method-assign, assignment]
+        self._try_run = self._executable.shortcut()  # type: ignore[method-assign, assignment]
 
     def run(self, call: Call) -> None:
         self._executable.run(call.srcs, call.dsts, call.scratchpad, call.operands, 0, 0)

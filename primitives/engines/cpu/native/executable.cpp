@@ -109,7 +109,7 @@ class Held {
 
 Parameter::Parameter(nb::handle desc, Reach reach, bool written)
     : reach(reach), desc_(nb::borrow(desc)), written_(written) {
-  static PyObject* const structure_name = PyUnicode_InternFromString("structure");
+  static PyObject* const structure_name = PyUnicode_InternFromString("_structure");
   static PyObject* const numpy_name = PyUnicode_InternFromString("numpy");
   const auto structure = nb::cast<nb::tuple>(nb::getattr(desc, structure_name));
   require(structure.size() == 4, "a descriptor is malformed");
@@ -162,7 +162,7 @@ bool Parameter::locate_memory(PyObject* memory, bool checked, Byte*& origin) con
   if (!view || !reach.within(view->bytes)) return false;
   origin = view->origin;
   if (checked || view->desc == desc_.ptr()) return true;
-  static PyObject* const name = PyUnicode_InternFromString("signature");
+  static PyObject* const name = PyUnicode_InternFromString("_signature");
   const nb::object got = attribute(view->desc, name), expected = attribute(desc_.ptr(), name);
   return got && expected && got.equal(expected);
 }

@@ -14,7 +14,8 @@ inline std::vector<const Kernels*> supported_kernels() {
   if (!__builtin_cpu_supports("avx2")) return found;
   found.push_back(&avx2_kernels);
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi"))
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vbmi") &&
+      __builtin_cpu_supports("bmi2"))
     found.push_back(&avx512_kernels);
 #endif
   return found;

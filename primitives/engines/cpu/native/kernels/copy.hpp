@@ -61,6 +61,11 @@ void stream_run(Byte* dst, const Byte* src, Index n) {
   copy_run(dst + at, src + at, n - at);
 }
 
+template <bool Streaming>
+INLINE void copy_apart(Byte* dst, const Byte* src, Index n) {
+  Streaming&& n >= kLongRun ? stream_run(dst, src, n) : copy_run(dst, src, n);
+}
+
 #if defined(__AVX512VBMI__)
 
 // Writes runs one behind the other, each line once and whole. Masked loads splice the seams, and
@@ -122,7 +127,7 @@ class Pen {
       for (Index at = 0; at < n; at += 16)
         store_streaming(dst_ + at, load<Vec<Byte, 16>>(src + at));
     } else {
-      Streaming&& n >= kLongRun ? stream_run(dst_, src, n) : copy_run(dst_, src, n);
+      copy_apart<Streaming>(dst_, src, n);
     }
     dst_ += n;
   }

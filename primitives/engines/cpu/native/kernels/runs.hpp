@@ -32,11 +32,6 @@ struct Row {
   }
 };
 
-template <bool Streaming>
-INLINE void copy_apart(Byte* dst, const Byte* src, Index n) {
-  Streaming&& n >= kLongRun ? stream_run(dst, src, n) : copy_run(dst, src, n);
-}
-
 // The bytes `begin` to `end` of one row.
 template <bool Streaming, int Depth>
 void copy_within_row(const Row<Depth>& row, Index begin, Index end) {
