@@ -47,7 +47,7 @@ def stack_padded(
     They are padded to `shape`, or to what `out` holds, or else to the largest size in each dim.
     All else is as in `stack`, but a new result is always row-major.
     """
-    srcs: list[Any] = list(arrays)
+    srcs = list(arrays)
     if not srcs:
         raise ValueError("there are no arrays to stack")
     if side not in ("left", "right"):
@@ -77,7 +77,7 @@ def stack_padded(
     return result if out is None else out
 
 
-def _as_arrays(srcs: list[Any], dtype: npt.DTypeLike | None) -> list[Array]:
+def _as_arrays(srcs: list[Any], dtype: npt.DTypeLike | None) -> list[Any]:
     """A list has no type of its own: integers take any that holds them, and an empty one any."""
     arrays = [np.asarray(as_numpy(x)) for x in srcs]
     typed = next((x.dtype for x in arrays if x.size), arrays[0].dtype)
