@@ -16,6 +16,7 @@ import pytest
 import primitives
 from memory import Memory, MemoryDesc
 from primitives import ConcatDesc, Quantization, cache
+from primitives.oneshot.accounts import account
 
 EXECUTIONS, SHAPES = (10**6, 10**5) if os.environ.get("PRIMITIVES_TEST_LONG") else (10**4, 2000)
 
@@ -30,8 +31,6 @@ def footprint():
         pytest.skip("needs glibc's count of allocated bytes")
     mallinfo.restype = MallocInfo
     gc.collect()
-    # The interpreter keeps thousands of attribute names that were once looked up.
-    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     _, _, _, _, mapped, _, _, in_use, _, _ = mallinfo().counts
     return np.array([sys.getallocatedblocks(), mapped + in_use, *map(sys.getrefcount, WATCHED)])
 
@@ -95,7 +94,9 @@ def test_the_measure_sees_a_small_leak():
         assert growth(lambda: ctypes.CDLL(None).malloc(16), 1000, 0)[1] > 8000
 
 
-def test_shapes_leave_nothing_behind():
+def test_shapes_leave_nothing_behind(monkeypatch):
+    # Small caches, since how full they happen to be would hide a leak.
+    monkeypatch.setattr("memory.memory._MAX_DESCRIBED", 8)
     shapes = itertools.product(range(2, 70), range(2, 50), range(2, 40))
 
     def new_shape():
@@ -108,7 +109,7 @@ def test_shapes_leave_nothing_behind():
     capacity = cache.info().capacity
     cache.resize(16)
     try:
-        # Each reading comes with the cache empty, since its entries differ in size.
+        # Each reading comes with the caches empty, since their entries differ in size.
         def many_shapes():
             for _ in range(500):
                 new_shape()
