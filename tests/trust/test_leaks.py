@@ -70,7 +70,10 @@ CALLS = {
     "one-shot cast": (lambda: primitives.stack([A, A], dtype="f8"), 1),
     "one-shot into out": (lambda: primitives.concatenate([A, B], 1, OUT), 1),
     "binding": (lambda: CONCAT.bind([A, B], OUT)(), 10),
-    "DLPack": (lambda: Memory.from_array(np.from_dlpack(MEMORIES[0]).__dlpack__()), 10),
+    "DLPack": (
+        lambda: Memory.from_array(np.from_dlpack(MEMORIES[0]).__dlpack__(max_version=(1, 0))),
+        10,
+    ),
     "refused": (lambda: refused(CONCAT.execute, [B, A], OUT), 10),
     "one-shot refused": (lambda: refused(primitives.concatenate, [A, B]), 10),
 }
@@ -114,6 +117,7 @@ def test_shapes_leave_nothing_behind(monkeypatch):
             for _ in range(500):
                 new_shape()
             cache.clear()
+            account.cache_clear()
 
         blocks, nbytes, *references = growth(many_shapes, SHAPES // 500, warm_up=6)
     finally:
