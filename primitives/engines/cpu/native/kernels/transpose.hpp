@@ -94,7 +94,7 @@ void transpose_as(const Transposition& t) {
   const Grid is{0, t.is.count, 0}, js{0, t.js.count, 0};
   const bool may_crowd = kVector < kLine && shortest >= kLine && !t.streaming;
   // For a source of few rows, the detour costs more than it saves.
-  const bool src_crowds = may_crowd && t.is.count > 16 && crowd<E>(t.is);
+  const bool src_crowds = may_crowd && t.is.count >= 64 && crowd<E>(t.is);
   const bool dst_crowds = may_crowd && crowd<E>(t.js);
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* src = t.src + b * t.batch.src;
