@@ -44,3 +44,10 @@ endif()
 install(TARGETS _tensor_primitives LIBRARY DESTINATION primitives/engines/cpu)
 
 add_subdirectory(memory/native)
+
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  foreach(extension _tensor_primitives _exchange)
+    target_sources(${extension} PRIVATE ${PROJECT_SOURCE_DIR}/memory/native/daemon.cpp)
+    target_link_options(${extension} PRIVATE LINKER:--wrap=__gxx_personality_v0)
+  endforeach()
+endif()

@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 import memory._exchange as _exchange  # So that an unbuilt checkout is told of a missing module.
-from memory.checks import Ints
+from memory.checks import Ints, require_unmasked
 from memory.dtypes import Array
 
 ALIGNMENT = 64
@@ -55,19 +55,9 @@ def allocate(nbytes: int, *, zeroed: bool = True) -> Array:
     return raw[start : start + nbytes]
 
 
-def reach_of(x: Array) -> tuple[int, int]:
-    """An array's lowest address and the end of its highest, from its element at index zero."""
-    first, end = 0, x.itemsize if x.size else 0
-    for n, stride in zip(x.shape, x.strides, strict=True) if x.size else ():
-        if stride < 0:
-            first += (n - 1) * stride
-        else:
-            end += (n - 1) * stride
-    return first, end
-
-
 def span_of(x: Array, first: int, end: int) -> Array:
     """The bytes within an array's reach, gaps included."""
+    require_unmasked(x)
     return array_at(
         address_of(x) + first, (end - first,), owner=_pinned(x), readonly=not x.flags.writeable
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import reprlib
+import sys
 from collections.abc import Iterable, Sized
 from typing import SupportsIndex, TypeAlias, TypeVar
 
@@ -28,6 +29,49 @@ def at_most(limit: int, values: Iterable[T], rule: str) -> tuple[T, ...]:
         count = f"{len(values):,}" if isinstance(values, list | tuple) else "more"
         raise ValueError(f"{rule.format(limit)}, not {count}")
     return found
+
+
+def listed(arrays: Iterable[T]) -> list[T]:
+    """The arrays of a call, of which an iterator may give only so many."""
+    if isinstance(arrays, Sized):
+        return list(arrays)
+    return list(at_most(MAX_TENSORS, arrays, "an iterator may give up to {:,} arrays"))
+
+
+def about(count: int, values: Iterable[T]) -> tuple[list[T], str]:
+    """`values` that ought to number `count`, and how many they are, even if they never end."""
+    if isinstance(values, list | tuple):
+        return list(values), str(len(values))
+    found = list(itertools.islice(values, count + 1))
+    return found, f"more than {count}" if len(found) > count else str(len(found))
+
+
+def has_masked_element(x: object) -> bool:
+    """Whether `x` is a masked array that hides a value, or a list that holds one."""
+    if isinstance(x, np.ndarray):
+        mask = getattr(x, "_mask", None)
+        return mask is not None and bool(np.count_nonzero(mask))
+    if not isinstance(x, list | tuple) or "numpy.ma" not in sys.modules:
+        return False
+    for _ in range(MAX_DIMS):  # Level by level, so that numbers cost no call each.
+        kinds = set(map(type, x))
+        subclasses = tuple([kind for kind in kinds - {np.ndarray} if issubclass(kind, np.ndarray)])
+        if subclasses and any(has_masked_element(y) for y in x if isinstance(y, subclasses)):
+            return True
+        if kinds.isdisjoint((list, tuple)):
+            break
+        rows = {id(y): y for y in x if isinstance(y, list | tuple)}
+        x = list(itertools.chain.from_iterable(rows.values()))
+    return False
+
+
+def require_unmasked(x: object, name: str = "the array") -> None:
+    """Refuse what would have its hidden values read as data."""
+    if has_masked_element(x):
+        raise ValueError(
+            f"{name} has masked elements, and a tensor has no mask: pass x.filled(value), "
+            "or x.data for the values under the mask"
+        )
 
 
 def integer(name: str, value: SupportsIndex) -> int:

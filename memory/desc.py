@@ -6,7 +6,6 @@ import math
 import operator
 import reprlib
 from collections.abc import Hashable, Iterable
-from functools import cached_property
 from typing import Any, SupportsIndex
 
 import attrs
@@ -27,6 +26,7 @@ from memory.drawing.svg import as_svg
 from memory.drawing.text import as_text
 from memory.dtypes import DataType, DataTypeLike
 from memory.layout import block_sizes, dense_strides, digits, outer_dims, place, stride_order
+from memory.lazy import cached_property
 from memory.tags import Blocks, parse_tag, spell_tag
 
 
@@ -108,14 +108,7 @@ class MemoryDesc:
             outer, tile = outer_dims(dims, blocks), math.prod(sizes)
             padded = tuple(map(operator.mul, outer, sizes))
         size, itemsize = math.prod(dims), dtype.itemsize
-        first = end = 0
-        if size:
-            end = tile
-            for n, stride in zip(outer, strides, strict=True):
-                if stride < 0:
-                    first += (n - 1) * stride
-                else:
-                    end += (n - 1) * stride
+        first, end = footprints.reach(outer, strides, tile)
         if offset + first < 0:
             raise ValueError(f"offset is {offset}, but strides {strides} need {-first} or more")
         if max(offset + end, size, tile, *padded, *strides, -min(strides)) * itemsize >= MAX_BYTES:
@@ -149,7 +142,7 @@ class MemoryDesc:
             if rest and n > 1 and x.size:
                 raise ValueError(
                     f"dim {dim} has a stride of {nbytes} bytes, which is not a whole number "
-                    f"of {dtype.itemsize}-byte elements"
+                    f"of {dtype.itemsize}-byte elements. Describe a copy, as x.copy() makes"
                 )
             strides.append(stride)
             if stride < 0 and x.size:
@@ -256,6 +249,12 @@ class MemoryDesc:
     def with_dtype(self, dtype: DataTypeLike) -> MemoryDesc:
         """The same layout, counted in elements of another type."""
         return self._of(self.dims, DataType(dtype), self.strides, self.inner_blocks, self.offset)
+
+    def _access(self, origin: int = 0) -> footprints.Access:
+        """Its bytes, padding included, if the element at index zero lies at `origin`."""
+        size = self.dtype.itemsize
+        loops = zip([stride * size for stride in self.strides], self.outer_dims, strict=True)
+        return footprints.Access.of(origin, loops, self.tile * size)
 
     def _at(self, offset: int) -> MemoryDesc:
         return self._of(self.dims, self.dtype, self.strides, self.inner_blocks, offset)

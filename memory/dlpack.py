@@ -13,6 +13,7 @@ from memory.desc import MemoryDesc
 from memory.dtypes import Array, DataType
 
 _READ_ONLY, _COPIED = 1, 2
+_IMMUTABLE = "jax", "jaxlib", "tensorflow"
 
 _KINDS = {HOST: 1, "cuda": 2, "sycl": 14}
 # Pinned memory is the host's, and managed memory is its GPU's.
@@ -58,7 +59,7 @@ def consume(x: Any, stream: Any) -> tuple[MemoryDesc, Array | DeviceBuffer, Guar
         raise ExchangeError(f"the {type(x).__name__} has no storage")
     ptr = origin + desc.reach[0]
     # A write to a copy would be lost.
-    readonly = resolved or bool(flags & (_READ_ONLY | _COPIED))
+    readonly = resolved or bool(flags & (_READ_ONLY | _COPIED)) or _is_immutable(type(x))
     guard = _guard(x.untyped_storage()) if hasattr(x, "untyped_storage") else None
     if device == HOST:
         return desc, array_at(ptr, (desc.nbytes,), owner=owner, readonly=readonly), guard
@@ -120,6 +121,11 @@ def _guard(storage: Any) -> Guard:
     return require_in_place
 
 
+def _is_immutable(kind: type) -> bool:
+    """These libraries promise that an array never changes, but their capsules have no flags."""
+    return any(base.__module__.partition(".")[0] in _IMMUTABLE for base in kind.__mro__)
+
+
 def _is_lazy(x: Any) -> bool:
     """PyTorch negates and conjugates by flags, which do not cross."""
     return hasattr(x, "resolve_neg") and (x.is_neg() or x.is_conj())
@@ -148,6 +154,9 @@ def _describe(dims: Ints, strides: Ints | None, encoded: tuple[int, int, int]) -
         )
     if not dims or strides is None:
         return MemoryDesc(dims or (1,), _DECODED[encoded])
+    # CuPy divides a negative stride as an unsigned number of bytes.
+    wrap = 2**64 // _DECODED[encoded].itemsize
+    strides = tuple([(stride + wrap // 2) % wrap - wrap // 2 for stride in strides])
     below = [(n - 1) * -stride for n, stride in zip(dims, strides, strict=True) if stride < 0]
     return MemoryDesc(dims, _DECODED[encoded], strides, offset=0 if 0 in dims else sum(below))
 

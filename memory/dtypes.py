@@ -55,7 +55,8 @@ class DataType(enum.Enum):
         elif type(value).__module__ == "torch":
             found = _BY_NUMPY_NAME.get(str(value).removeprefix("torch."))
         if found is None:
-            raise ValueError(f"dtype {reprlib.repr(value)} is none of {' '.join(cls.__members__)}")
+            names, remedy = " ".join(cls.__members__), _remedy(value)
+            raise ValueError(f"dtype {reprlib.repr(value)} is none of {names}{remedy}")
         return found
 
     # Members are singletons, and Enum's own hash is a Python call in every cache lookup.
@@ -65,6 +66,19 @@ class DataType(enum.Enum):
         return self.name
 
     __repr__ = __str__
+
+
+def _remedy(dtype: object) -> str:
+    """What to do with an array of a NumPy type that is no `DataType`."""
+    if not isinstance(dtype, np.dtype):
+        return ""
+    if dtype.names:
+        return f". Move one field at a time, as x[{dtype.names[0]!r}]"
+    if not dtype.isnative and dtype.newbyteorder("=") in _BY_NUMPY:
+        return f". Convert it to this machine's byte order, as x.astype({dtype.name!r})"
+    if dtype.kind in "mMSUV" and dtype.itemsize in (1, 2, 4, 8):
+        return f". Move its bits as x.view('int{8 * dtype.itemsize}'), and view the result back"
+    return ". Convert it to one of those with x.astype, or leave it to NumPy"
 
 
 DataTypeLike: TypeAlias = DataType | str | np.dtype[Any] | type

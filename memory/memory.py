@@ -17,12 +17,12 @@ from memory.buffers import (
     address_of,
     allocate,
     array_at,
-    reach_of,
     span_of,
 )
 from memory.checks import integer
 from memory.desc import MemoryDesc
 from memory.dtypes import Array
+from memory.footprints import reach
 
 _MAX_DESCRIBED = 256
 _described: dict[object, MemoryDesc] = {}
@@ -229,7 +229,7 @@ def _borrow(buffer: Any, desc: MemoryDesc) -> Array:
             ) from None
     if buffer.dtype.hasobject:
         raise TypeError(f"a buffer of dtype {buffer.dtype} holds objects, not bytes")
-    span = span_of(buffer, *reach_of(buffer))
+    span = span_of(buffer, *reach(buffer.shape, buffer.strides, buffer.itemsize))
     # The gaps of a strided array are not its to lend, so only its own layout may go over it.
     if span.nbytes != buffer.nbytes and MemoryDesc.from_array(buffer)._signature != desc._signature:
         raise ValueError(

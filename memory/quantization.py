@@ -10,12 +10,13 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from memory.checks import integer
+from memory.checks import integer, require_unmasked
+from memory.dtypes import Array
 
 Values: TypeAlias = float | tuple[float, ...]
 
 
-@attrs.frozen(init=False, getstate_setstate=False)
+@attrs.frozen(init=False, eq=False, slots=False)
 class Quantization:
     """real = (stored - zero_point) * scale.
 
@@ -35,16 +36,36 @@ class Quantization:
     ) -> None:
         axis = None if axis is None else integer("axis", axis)
         scales, zeros = _read("scale", scale, axis), _read("zero_point", zero_point, axis)
-        if 0 in (scales if isinstance(scales, tuple) else (scales,)):
-            where = f"[{scales.index(0)}]" if isinstance(scales, tuple) else ""
+        if not (scales if isinstance(scales, float) else scales.all()):
+            where = "" if isinstance(scales, float) else f"[{np.argmin(scales != 0)}]"
             raise ValueError(f"scale{where} is zero")
-        self.__attrs_init__(scales, zeros, axis)
+        vars(self).update(_held=(scales, zeros), axis=axis)
+
+    def __getattr__(self, name: str) -> Any:
+        # The library reads `_held`, each a float or an array. Tuples are made for those who ask.
+        if name not in ("scale", "zero_point"):
+            raise AttributeError(f"'Quantization' object has no attribute {name!r}")
+        return vars(self).setdefault(name, _as_values(self._held[name == "zero_point"]))
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return self.axis == other.axis and all(map(np.array_equal, self._held, other._held))
+
+    def __hash__(self) -> int:
+        # Adding zero turns -0.0 into the 0.0 that it equals.
+        return hash((self.axis, *[np.add(values, 0.0).tobytes() for values in self._held]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantization, (self.scale, self.zero_point, self.axis)
+        return Quantization, (*map(_as_values, self._held), self.axis)
 
 
-def _read(name: str, given: npt.ArrayLike, axis: int | None) -> Values:
+def _as_values(held: float | Array) -> Values:
+    return held if isinstance(held, float) else tuple(held.tolist())
+
+
+def _read(name: str, given: npt.ArrayLike, axis: int | None) -> float | Array:
+    require_unmasked(given, name)
     values = np.asarray(given)
     if not np.can_cast(values.dtype, np.float64, "same_kind"):
         raise TypeError(f"{name} must be a real number or several, not {reprlib.repr(given)}")
@@ -59,4 +80,5 @@ def _read(name: str, given: npt.ArrayLike, axis: int | None) -> Values:
     values = values.astype(np.float64).ravel()
     if not (finite := np.isfinite(values)).all():
         raise ValueError(f"{name}[{finite.argmin()}] is not finite: {values[finite.argmin()]}")
-    return tuple(values.tolist())
+    values.flags.writeable = False
+    return values

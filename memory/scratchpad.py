@@ -60,10 +60,10 @@ class Scratchpad(Mapping[str, Booking]):
         if alignment < 1 or alignment & (alignment - 1):
             raise ValueError(f"the alignment of {name!r} is {alignment}, which is no power of two")
         offset = self._end + -self._end % alignment
-        self._bookings[name] = Booking(offset, nbytes, alignment)
         self._end = offset + nbytes
         if alignment > self._alignment:
             self._alignment = alignment
+        self._bookings[name] = Booking(offset, nbytes, alignment)
 
     def grant(self, buffer: Memory | Array) -> dict[str, Memory]:
         """Each booking's bytes within `buffer`, on whatever device that is."""

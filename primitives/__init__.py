@@ -1,10 +1,13 @@
 """Concat, split and reorder tensors of any layout and type, at the speed of a plain copy."""
 
+# The host's engines are imported now, because a fork during a later import would inherit its lock.
 from memory import Quantization
 from primitives import plan
 from primitives.bound import Bound
 from primitives.caching import cache
 from primitives.engine import Call, Engine, Kernel, get_engine
+from primitives.engines import reference as _reference  # noqa: F401
+from primitives.engines.cpu import engine as _cpu  # noqa: F401
 from primitives.engines.cpu.parallel_for import ParallelFor, set_parallel_for
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable, Unimplemented

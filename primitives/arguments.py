@@ -10,7 +10,7 @@ import numpy as np
 from memory import Memory, MemoryDesc, dlpack
 from memory.aliasing import find_overlap, overlap
 from memory.buffers import HOST
-from memory.checks import name_among
+from memory.checks import about, name_among
 from primitives.engine import Engine
 from primitives.stream import Stream, require_stream
 
@@ -91,13 +91,13 @@ def _memories(
 ) -> list[Memory]:
     count, device = len(descs), engine.device
     if isinstance(given, list | tuple | Iterator):
-        found = list(given)
+        found, number = about(count, given)
     elif count > 1:
         raise TypeError(f"expected a list of {count} {role}s, not {type(given).__name__}")
     else:
-        found = [given]
+        found, number = [given], "1"
     if len(found) != count:
-        raise ValueError(f"the number of {role}s is {len(found)}, but the primitive takes {count}")
+        raise ValueError(f"the number of {role}s is {number}, but the primitive takes {count}")
     for i, (x, desc) in enumerate(zip(found, descs, strict=True)):
         if not isinstance(x, Memory) or x.device != device:
             x = found[i] = _memory(name_among(role, i, found), x, engine, stream)

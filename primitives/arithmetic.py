@@ -8,9 +8,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from memory import MemoryDesc, Quantization
-from memory.checks import Ints, name_among, read_axis
+from memory.checks import Ints, about, name_among, read_axis
 from memory.dtypes import INTEGERS, REALS, Array
-from memory.quantization import Values
 from primitives.placements import Placement
 from primitives.plan import Action, Scales
 
@@ -27,7 +26,17 @@ class _Tensor(NamedTuple):
     argument: str
     desc: MemoryDesc
     quant: Quantization
+    #: The dim along which its values vary, if they do.
     axis: int | None
+
+    @property
+    def likeness(self) -> Hashable:
+        return self.desc.dtype, id(self.quant), self.axis
+
+    def part(self, start: Ints, dims: Ints) -> tuple[int, int]:
+        """The range of its values that a box takes."""
+        axis = self.axis
+        return (0, 1) if axis is None else (start[axis], start[axis] + dims[axis])
 
 
 class Arithmetic:
@@ -43,14 +52,21 @@ class Arithmetic:
     ) -> None:
         ins = _tensors("source", "src_quant", srcs, src_quant)
         outs = _tensors("destination", "dst_quant", dsts, dst_quant)
-        self.actions = tuple([_action(ins[box.src], outs[box.dst], box) for box in placements])
-        columns: tuple[list[float], list[float]] = [], []
-        self.src_scales = tuple([_append(columns, tensor, 0.0) for tensor in ins])
-        # An absent term is skipped. Adding -0.0 does just that, where +0.0 would change a -0.0.
-        self.dst_scales = tuple([_append(columns, tensor, -0.0) for tensor in outs])
+        known: dict[Hashable, Action] = {}  # Thousands of tensors may share one quantization.
+        actions = []
+        for box in placements:
+            src, dst = ins[box.src], outs[box.dst]
+            src_part, dst_part = (
+                src.part(box.src_start, box.dims),
+                dst.part(box.dst_start, box.dims),
+            )
+            case = src.likeness, src_part, dst.likeness, dst_part, 0 in box.dims
+            if case not in known:
+                known[case] = _action(src, src_part, dst, dst_part, 0 in box.dims)
+            actions.append(known[case])
+        self.actions = tuple(actions)
+        self.src_scales, self.dst_scales, self.operands = _lay_out(ins, outs)
         self.key: Hashable = self.actions, self.src_scales, self.dst_scales
-        self.operands: Array = np.array(columns, np.float64)
-        self.operands.flags.writeable = False
 
 
 def read_quantizations(
@@ -61,15 +77,15 @@ def read_quantizations(
         return (given,) * count
     if not isinstance(given, Iterable):
         raise TypeError(f"{argument} must be a Quantization or several, not {type(given).__name__}")
-    entries = tuple(given)
+    entries, found = about(count, given)
     if len(entries) != count:
-        raise ValueError(f"{argument} has {len(entries)} entries, but must have {count}")
+        raise ValueError(f"{argument} has {found} entries, but must have {count}")
     for i, entry in enumerate(entries):
         if not isinstance(entry, Quantization | None):
             raise TypeError(
                 f"{argument}[{i}] must be a Quantization or None, not {type(entry).__name__}"
             )
-    return entries
+    return tuple(entries)
 
 
 def _tensors(
@@ -87,8 +103,8 @@ def _varying_axis(argument: str, desc: MemoryDesc, quant: Quantization) -> int |
     if quant.axis is None:
         return None
     axis, varies = read_axis(quant.axis, desc.ndim, argument), False
-    for field, values in ("scale", quant.scale), ("zero_point", quant.zero_point):
-        if isinstance(values, tuple):
+    for field, values in zip(("scale", "zero_point"), quant._held, strict=True):
+        if not isinstance(values, float):
             varies = True
             if len(values) != desc.dims[axis]:
                 raise ValueError(
@@ -98,9 +114,11 @@ def _varying_axis(argument: str, desc: MemoryDesc, quant: Quantization) -> int |
     return axis if varies else None
 
 
-def _action(src: _Tensor, dst: _Tensor, box: Placement) -> Action:
-    ins, outs = _within(src, box.src_start, box.dims), _within(dst, box.dst_start, box.dims)
-    if src.desc.dtype is dst.desc.dtype and (ins == outs or 0 in box.dims):
+def _action(
+    src: _Tensor, src_part: tuple[int, int], dst: _Tensor, dst_part: tuple[int, int], empty: bool
+) -> Action:
+    ins, outs = _within(src, *src_part), _within(dst, *dst_part)
+    if src.desc.dtype is dst.desc.dtype and (empty or _are_equal(ins, outs, src.axis == dst.axis)):
         return Action.COPY
     for tensor in src, dst:
         if tensor.desc.dtype not in REALS:
@@ -108,7 +126,7 @@ def _action(src: _Tensor, dst: _Tensor, box: Placement) -> Action:
                 f"{src.name} ({src.desc.dtype}) differs from {dst.name} ({dst.desc.dtype}) in type "
                 f"or quantization, but {tensor.desc.dtype} can only be moved as it is"
             )
-    if ins == outs == (1, 0):
+    if _are_equal(ins + outs, [1.0, 0.0] * 2, False):
         # A dynamic scale that happens to be 1 keeps its plan, unless a float would cost exactness.
         absent = src.quant is dst.quant is _IDENTITY
         if absent or {src.desc.dtype, dst.desc.dtype} <= _WIDE_INTEGERS:
@@ -119,26 +137,36 @@ def _action(src: _Tensor, dst: _Tensor, box: Placement) -> Action:
     return Action.QUANTIZE
 
 
-_Local: TypeAlias = float | tuple[int, tuple[float, ...]]
+_Local: TypeAlias = float | Array
 
 
-def _within(tensor: _Tensor, start: Ints, dims: Ints) -> tuple[_Local, _Local]:
-    """The scale and zero point inside a box: each one value, or its axis and its values."""
+def _within(tensor: _Tensor, start: int, stop: int) -> list[_Local]:
+    """The scales and the zero points in a range, each as one value if they are all the same."""
+    found = []
+    for values in tensor.quant._held:
+        if not isinstance(values, float):
+            values = values[start:stop]
+            if values.size and (values == values[0]).all():
+                values = float(values[0])
+        found.append(values)
+    return found
 
-    def local(values: Values) -> _Local:
-        if tensor.axis is None or not isinstance(values, tuple):
-            return values  # type: ignore[return-value]
-        values = values[start[tensor.axis] : start[tensor.axis] + dims[tensor.axis]]
-        uniform = values and values.count(values[0]) == len(values)
-        return values[0] if uniform else (tensor.axis, values)
 
-    return local(tensor.quant.scale), local(tensor.quant.zero_point)
+def _are_equal(ins: list[_Local], outs: list[_Local], same_axis: bool) -> bool:
+    return all(
+        a == b if type(a) is type(b) is float else same_axis and np.array_equal(a, b)
+        for a, b in zip(ins, outs, strict=True)
+    )
 
 
 def _require_f32(argument: str, scale: _Local, zero_point: _Local) -> None:
     for field, local, least in ("scale", scale, _F32_TINY), ("zero_point", zero_point, 0):
-        values = local[1] if isinstance(local, tuple) else (local,)
-        for value in (min(values, key=abs), max(values, key=abs)) if values else ():
+        if isinstance(local, float):
+            extremes = [local]
+        else:
+            sizes = np.abs(local)
+            extremes = [local[sizes.argmin()], local[sizes.argmax()]] if local.size else []
+        for value in extremes:
             if not least <= abs(value) <= _F32_MAX:
                 raise ValueError(
                     f"{argument}.{field} holds {value}, which is zero or not finite in f32, "
@@ -146,12 +174,26 @@ def _require_f32(argument: str, scale: _Local, zero_point: _Local) -> None:
                 )
 
 
-def _append(columns: tuple[list[float], list[float]], tensor: _Tensor, absent: float) -> Scales:
-    scales, zeros = columns
-    first, count = len(scales), 1 if tensor.axis is None else tensor.desc.dims[tensor.axis]
-    scale, zero = tensor.quant.scale, tensor.quant.zero_point
-    if not any(zero if isinstance(zero, tuple) else (zero,)):
-        zero = absent
-    scales += scale if isinstance(scale, tuple) else (scale,) * count
-    zeros += zero if isinstance(zero, tuple) else (zero,) * count
-    return Scales(first, tensor.axis)
+def _lay_out(
+    ins: Sequence[_Tensor], outs: Sequence[_Tensor]
+) -> tuple[tuple[Scales, ...], tuple[Scales, ...], Array]:
+    """Each tensor's columns, and the operands. Tensors that share many values share columns."""
+    firsts: dict[Hashable, int] = {}
+    blocks, places, end = [], [], 0
+    for i, tensor in enumerate([*ins, *outs]):
+        is_dst = i >= len(ins)
+        owner = i if tensor.axis is None else (id(tensor.quant), is_dst)
+        if owner not in firsts:
+            first = firsts[owner] = end
+            end += 1 if tensor.axis is None else tensor.desc.dims[tensor.axis]
+            blocks.append((slice(first, end), is_dst, tensor.quant))
+        places.append(Scales(firsts[owner], tensor.axis))
+    operands = np.empty((2, end))
+    for columns, is_dst, quant in blocks:
+        scale, zero = quant._held
+        # An absent term is skipped. Adding -0.0 does just that, where +0.0 would change a -0.0.
+        if not (zero if isinstance(zero, float) else zero.any()):
+            zero = -0.0 if is_dst else 0.0
+        operands[0, columns], operands[1, columns] = scale, zero
+    operands.flags.writeable = False
+    return tuple(places[: len(ins)]), tuple(places[len(ins) :]), operands

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, SupportsIndex
 
 from memory import DataType, MemoryDesc
@@ -26,7 +26,7 @@ class Bound:
         "_guards",
         "_kernel",
         "_pd",
-        "_rescues",
+        "_rescue",
         "_run",
         "_stream",
         "nbytes_moved",
@@ -37,16 +37,16 @@ class Bound:
         pd: PrimitiveDesc,
         kernel: Kernel,
         nbytes: int,
+        rescue: Rescue | None,
         call: Call,
-        rescues: Mapping[int, Rescue],
     ) -> None:
         #: The bytes that a call writes to the destinations. What lies in place does not count.
         self.nbytes_moved = nbytes
-        self._pd, self._kernel, self._call, self._rescues = pd, kernel, call, rescues
+        self._pd, self._kernel, self._call, self._rescue = pd, kernel, call, rescue
         self._stream = call.stream
-        if rescues or _lacks_scratchpad(pd, kernel, call):
+        if rescue or _lacks_scratchpad(pd, kernel, call):
             run: Callable[[], None]
-            run = functools.partial(_run_with_temporaries, pd, kernel, call, rescues)
+            run = functools.partial(_run_with_temporaries, pd, kernel, call, rescue)
         else:
             run = kernel.bind(call)
         tensors = *call.srcs, *call.dsts, *filter(None, [call.scratchpad])
@@ -70,7 +70,7 @@ class Bound:
         n = min(integer("n", n), MAX_PARTS)
         if n < 1:
             raise ValueError(f"n is {n}, but the work takes 1 part or more")
-        if self._rescues or self._stream is not None:
+        if self._rescue or self._stream is not None:
             return [self]
         parts = self._kernel.parts(_with_scratchpad(self._pd, self._kernel, self._call), n)
         runs = enumerate(map(self._guarded, parts))
@@ -86,7 +86,7 @@ class Bound:
             run()
 
     def _report(self) -> None:
-        copies = f", {len(self._rescues)} overlapping copied aside" if self._rescues else ""
+        copies = f", {len(self._rescue)} overlapping copied aside" if self._rescue else ""
         self._timed(f"{self._pd}{copies}", self.nbytes_moved, self._run)
 
     def _timed(self, subject: str, nbytes: int, run: Callable[[], None]) -> None:
@@ -115,10 +115,9 @@ def _with_scratchpad(pd: PrimitiveDesc, kernel: Kernel, call: Call) -> Call:
 
 
 def _run_with_temporaries(
-    pd: PrimitiveDesc, kernel: Kernel, call: Call, rescues: Mapping[int, Rescue]
+    pd: PrimitiveDesc, kernel: Kernel, call: Call, rescue: Rescue | None
 ) -> None:
     # Temporaries belong to a call and not to the binding, since calls may run at once.
-    srcs = list(call.srcs)
-    for i, rescue in rescues.items():
-        srcs[i] = rescue.copy(srcs[i], call.stream)
-    kernel.run(_with_scratchpad(pd, kernel, call._replace(srcs=srcs)))
+    if rescue:
+        call = call._replace(srcs=rescue.copy(call.srcs, call.stream))
+    kernel.run(_with_scratchpad(pd, kernel, call))

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 import numpy as np
 
 from memory import MemoryDesc, Quantization
+from memory.lazy import cached_property
 from primitives import log
 from primitives.arithmetic import Arithmetic, QuantLike, read_quantizations
 from primitives.caching import cache
@@ -132,7 +133,7 @@ class OpDesc:
             return _NO_SCALES
         return self._arithmetic.src_scales[box.src], self._arithmetic.dst_scales[box.dst]
 
-    @functools.cached_property
+    @cached_property
     def _windows(self) -> dict[tuple[int, int], Window]:
         return find_windows(self)
 
@@ -153,7 +154,8 @@ class OpDesc:
         # A kernel of an implementation's own may have taken in scale values, which the key lacks.
         if not (self._arithmetic and pd._has_own_kernel and any(self.src_quant + self.dst_quant)):
             steps = len(pd.plan.steps) if pd.plan else 0
-            cache._put(key, pd, len(self.srcs) + len(self.dsts) + steps)
+            # Without its operation, which holds the scales.
+            cache._put(key, pd._for(None), len(self.srcs) + len(self.dsts) + steps)
         return pd
 
     def _dispatch(

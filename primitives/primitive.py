@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from memory import Memory, MemoryDesc, dlpack
+from memory import Memory, dlpack
 from memory.buffers import HOST
+from memory.checks import has_masked_element
 from primitives import log
 from primitives.arguments import check_arguments
 from primitives.bound import Bound
@@ -20,7 +22,7 @@ from primitives.stream import Stream
 if TYPE_CHECKING:
     from primitives.primitive_desc import PrimitiveDesc
 
-_MAX_SHORTENED = 8
+_MAX_VARIANTS = 8
 _NATIVE = Memory, np.ndarray
 
 
@@ -30,14 +32,12 @@ class Primitive:
     An argument is a `Memory`, a NumPy array or a DLPack tensor that matches its descriptor.
     """
 
-    __slots__ = ("_kernel", "_operands", "_pd", "_rescues", "_shortened", "_try_run")
+    __slots__ = ("_kernel", "_operands", "_pd", "_try_run")
 
     def __init__(self, pd: PrimitiveDesc, kernel: Kernel) -> None:
         self._pd, self._kernel, self._try_run = pd, kernel, kernel._try_run
         arithmetic = pd.op._arithmetic
         self._operands = arithmetic.operands if arithmetic else None
-        self._shortened: dict[frozenset[tuple[int, int]], tuple[Kernel, int]] = {}
-        self._rescues: dict[tuple[int, bool], Rescue] = {}
 
     @property
     def pd(self) -> PrimitiveDesc:
@@ -78,32 +78,33 @@ class Primitive:
         pd = self._pd
         checked = check_arguments(pd, srcs, dst, scratchpad, stream)
         call = Call(checked.srcs, checked.dsts, checked.scratchpad, self._operands, stream)
-        rescues = {i: self._rescue(i, checked.srcs[i].desc) for i in checked.overlapping}
-        return Bound(pd, *self._without(checked.in_place), call, rescues)
+        # A source that does not match its descriptor has come as its own window.
+        overlapping = [(i, checked.srcs[i].desc.matches(pd.srcs[i])) for i in checked.overlapping]
+        key = checked.in_place, tuple(overlapping)
+        if (variant := pd._variants.get(key)) is None:
+            if len(pd._variants) >= _MAX_VARIANTS:  # A caller meets few such patterns.
+                pd._variants.clear()
+            variant = pd._variants[key] = self._variant(*key)
+        kernel, nbytes, rescue = variant
+        return Bound(pd, kernel, nbytes, rescue, call)
 
-    def _without(self, in_place: frozenset[tuple[int, int]]) -> tuple[Kernel, int]:
-        """The kernel for what is left to move, and its bytes. A caller meets few such patterns."""
-        found = self._shortened.get(in_place)
-        if found is None:
-            pd, kernel, plan = self._pd, self._kernel, self._pd.plan
-            if in_place and plan:
-                plan = trusted(plan._without(in_place))
-                kernel = pd.engine.compile(plan)
-            nbytes = (
-                plan.nbytes if plan else sum([dst.size * dst.dtype.itemsize for dst in pd.dsts])
-            )
-            if len(self._shortened) >= _MAX_SHORTENED:
-                self._shortened.clear()
-            found = self._shortened[in_place] = kernel, nbytes
-        return found
-
-    def _rescue(self, index: int, given: MemoryDesc) -> Rescue:
-        pd = self._pd
-        key = index, given.matches(pd.srcs[index])
-        if key not in self._rescues:
-            image = None if key[1] else pd.op._windows[index, 0].image
-            self._rescues[key] = Rescue(pd.engine, pd.srcs[index], image)
-        return self._rescues[key]
+    def _variant(
+        self, in_place: frozenset[tuple[int, int]], overlapping: Sequence[tuple[int, bool]]
+    ) -> tuple[Kernel, int, Rescue | None]:
+        """The kernel for what is left to move, its bytes, and what must be copied aside first."""
+        pd, plan, rescue = self._pd, self._pd.plan, None
+        if in_place and plan:
+            plan = trusted(plan._without(in_place))
+        nbytes = plan.nbytes if plan else sum([dst.size * dst.dtype.itemsize for dst in pd.dsts])
+        if overlapping:
+            given = {
+                i: pd.srcs[i] if fits else pd.op._windows[i, 0].image for i, fits in overlapping
+            }
+            changeable = plan if in_place or not pd._has_own_kernel else None
+            rescue = Rescue(pd.engine, pd.srcs, changeable, given)
+            plan = rescue.plan or plan
+        kernel = pd.engine.compile(plan) if plan and plan is not pd.plan else self._kernel
+        return kernel, nbytes, rescue
 
     def _allocate(self) -> Memory | list[Memory]:
         pd = self._pd
@@ -120,10 +121,12 @@ class Primitive:
 
 def _as_arrays(given: Any) -> Any:
     if isinstance(given, list | tuple):
-        return [x if isinstance(x, _NATIVE) else _as_array(x) for x in given]
+        return [x if type(x) in _NATIVE else _as_array(x) for x in given]
     return _as_array(given)
 
 
 def _as_array(x: Any) -> Any:
+    if isinstance(x, np.ndarray):
+        return x if has_masked_element(x) else np.asarray(x)
     array = dlpack.host_array(x)
     return x if array is None else array

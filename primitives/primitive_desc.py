@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import operator
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from memory import MemoryDesc, Scratchpad
@@ -49,6 +49,7 @@ class PrimitiveDesc(abc.ABC):
         self.scratchpad = Scratchpad()
         # Shared by all that the cache derives from this descriptor, so a plan compiles once.
         self._kernel: list[Kernel] = []
+        self._variants: dict[Hashable, Any] = {}
 
     @abc.abstractmethod
     def init(self) -> None:
@@ -135,7 +136,7 @@ class PrimitiveDesc(abc.ABC):
             raise ValueError(f"the plan reads {read} columns of scales, but there are {held}")
         return plan
 
-    def _for(self, op: OpDesc) -> Self:
+    def _for(self, op: OpDesc | None) -> Self:
         """The same decisions for an operation with the same key."""
         twin = object.__new__(type(self))
         twin.__dict__ = {**self.__dict__, "op": op}

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import abc
+import atexit
 import os
 import threading
+import weakref
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 from memory.buffers import HOST
 
@@ -32,44 +34,82 @@ class HostStream(Stream):
     device = HOST
 
     def __init__(self) -> None:
-        self._start()
+        self._worker: _Worker | None = None
 
     def submit(self, work: Callable[[], object]) -> None:
         if not callable(work):
             raise TypeError(f"work must be callable, not a {type(work).__name__}")
         # What running work submits is a part of that work, so it may not fall behind the rest.
-        if self._inside == threading.current_thread():
+        if (worker := self._started()).is_current:
             work()
         else:
-            self._queue().submit(self._attempt, work)
+            worker.queue.put(work)
 
     def wait(self) -> None:
-        if self._inside != threading.current_thread():
-            self._queue().submit(self._raise_failure).result()
+        if (worker := self._started()).catch_up() and worker.failures:
+            raise worker.failures.pop(0)
 
-    def _start(self) -> None:
-        self._executor, self._process = ThreadPoolExecutor(1, "primitives-stream"), os.getpid()
-        self._inside: threading.Thread | None = None
-        self._failure: BaseException | None = None
+    def _started(self) -> _Worker:
+        # A forked child has the queue, but not its thread.
+        while (worker := self._worker) is None or worker.process != os.getpid():
+            fresh = _Worker()
+            weakref.finalize(self, fresh.queue.put, None).atexit = False
+            if self._worker is worker:  # Or else another thread was quicker.
+                self._worker = fresh
+        return worker
 
-    def _queue(self) -> ThreadPoolExecutor:
-        if self._process != os.getpid():  # A forked child has the queue, but not its thread.
-            self._start()
-        return self._executor
 
-    def _attempt(self, work: Callable[[], object]) -> None:
-        self._inside = threading.current_thread()
-        # Work behind a failure would read what the failed work should have written.
-        if self._failure is None:
-            try:
-                work()
-            except BaseException as error:
-                self._failure = error
+class _Worker:
+    """A thread and its queue. An executor would hold locks, which a signal handler may meet."""
 
-    def _raise_failure(self) -> None:
-        failure, self._failure = self._failure, None
-        if failure is not None:
-            raise failure
+    def __init__(self) -> None:
+        #: Work, a queue on which to answer once that is reached, or None for the end.
+        self.queue: SimpleQueue[Callable[[], object] | SimpleQueue[None] | None] = SimpleQueue()
+        self.failures: list[BaseException] = []
+        self.process = os.getpid()
+        self._thread = threading.Thread(target=self._serve, name="primitives-stream", daemon=True)
+        self._thread.start()
+        _workers.add(self)
+
+    @property
+    def is_current(self) -> bool:
+        return self._thread.ident == threading.get_ident()
+
+    def catch_up(self) -> bool:
+        """Wait for the work so far, unless this is a part of it."""
+        if self.is_current:
+            return False
+        answer: SimpleQueue[None] = SimpleQueue()
+        self.queue.put(answer)
+        answer.get()
+        return True
+
+    def _serve(self) -> None:
+        failure = None
+        while (item := self.queue.get()) is not None:
+            if isinstance(item, SimpleQueue):
+                self.failures += [failure] if failure is not None else []
+                failure = None
+                item.put(None)
+            elif failure is None:  # Work behind one would read what it should have written.
+                try:
+                    item()
+                except BaseException as error:
+                    failure = error
+            del item
+        _workers.discard(self)
+
+
+_workers: set[_Worker] = set()
+
+
+@atexit.register
+def _finish_all() -> None:
+    for worker in list(_workers):
+        if worker.process == os.getpid():
+            worker.queue.put(None)
+            worker._thread.join()
+            worker.process = 0
 
 
 def require_stream(stream: Stream | None, device: str) -> None:

@@ -73,7 +73,8 @@ def convert(values, dtype, src_quant=None, dst_quant=None, *, adds_zero=False):
     if values.dtype.kind in "iu" and dtype.kind in "iu" and not quantized:
         return _saturated(values, dtype)
     work = np.float64 if 8 in (values.itemsize, dtype.itemsize) else np.float32
-    with np.errstate(all="ignore"):
+
+    def computed(work):
         x = values.astype(work)
         if src_zero.any():
             x = x - src_zero.astype(work)
@@ -81,6 +82,12 @@ def convert(values, dtype, src_quant=None, dst_quant=None, *, adds_zero=False):
             x = x * (src_scale.astype(work) / dst_scale.astype(work))
         if dst_zero.any() or adds_zero:
             x = x + dst_zero.astype(work)
+        return x
+
+    with np.errstate(all="ignore"):
+        x, multiplier = computed(work), abs(src_scale.astype(work) / dst_scale.astype(work))
+        if (lost := (multiplier == np.inf) | (multiplier < 2.0**-126)).any():
+            x = np.where(lost, computed(np.float64), x)
         if dtype.kind not in "iu":
             return x.astype(dtype)
         return _saturated(np.rint(np.where(np.isnan(x), 0, x)), dtype)

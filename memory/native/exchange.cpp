@@ -180,7 +180,8 @@ nb::object host_array(nb::handle x, nb::dict dtypes) {
       !PyArray_DescrCheck(dtype))
     return nb::none();
   npy_intp dims[NPY_MAXDIMS], strides[NPY_MAXDIMS];
-  for (int d = 0; d < t.rank; ++d) dims[d] = t.dims[d], strides[d] = t.strides[d] * (t.bits / 8);
+  for (int d = 0; d < t.rank; ++d)
+    dims[d] = t.dims[d], strides[d] = std::uint64_t(t.strides[d]) * (t.bits / 8);
   return wrap(t.data + t.byte_offset, reinterpret_cast<PyArray_Descr*>(dtype), t.rank, dims,
               strides, x, false);
 }

@@ -49,15 +49,22 @@ class ReferenceKernel(Kernel):
 
 def _computed(src: Array, to: DataType, nest: Nest, operands: Array | None) -> Array:
     work = np.float64 if 8 in (src.itemsize, to.itemsize) else np.float32
-    x = src.astype(work)
     if nest.action is Action.CAST:
-        return x
+        return src.astype(work)
     if operands is None:
         raise ValueError("the plan quantizes, but the operation has no scales")
-    src_scale, src_zero = _columns(operands.astype(work), nest.src_scale, nest, "src_scale")
-    dst_scale, dst_zero = _columns(operands.astype(work), nest.dst_scale, nest, "dst_scale")
-    result: Array = (x - src_zero) * (src_scale / dst_scale) + dst_zero
+    result, multiplier = _quantized(src.astype(work), nest, operands.astype(work))
+    lost = np.isinf(multiplier) | (abs(multiplier) < np.finfo(work).smallest_normal)
+    if lost.any():  # An f32 is exact in f64, so the other elements round as they would have.
+        result = np.where(lost, _quantized(src.astype(np.float64), nest, operands)[0], result)
     return result
+
+
+def _quantized(x: Array, nest: Nest, operands: Array) -> tuple[Array, Array]:
+    src_scale, src_zero = _columns(operands, nest.src_scale, nest, "src_scale")
+    dst_scale, dst_zero = _columns(operands, nest.dst_scale, nest, "dst_scale")
+    multiplier = src_scale / dst_scale
+    return (x - src_zero) * multiplier + dst_zero, multiplier
 
 
 def _rounded(x: Array, to: DataType) -> Array:

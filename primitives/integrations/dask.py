@@ -17,10 +17,11 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import Ints, read_axis
+from memory.checks import Ints, listed, read_axis
 from memory.dtypes import Array, DataTypeLike
 from primitives import AssembleDesc, ConcatDesc
 from primitives.arithmetic import QuantLike
+from primitives.oneshot.tensors import describable
 
 __all__ = ["concatenate", "convert"]
 
@@ -41,17 +42,20 @@ def concatenate(
     By default the result is cut like its sources along the axis, and like the first elsewhere.
     Types promote as in NumPy, and values convert by the library's arithmetic.
     """
-    sources = [_source(i, x) for i, x in enumerate(arrays)]
+    sources = [_source(i, x) for i, x in enumerate(listed(arrays))]
     if dtype is None and sources:
         dtype = np.result_type(*[x.dtype for x in sources])
     if dtype is not None:
         sources = [_promoted(x, DataType(dtype).numpy) for x in sources]
     # The concat of the whole arrays never runs, but it refuses now what would fail in a worker.
-    wholes = [MemoryDesc(x.shape, x.dtype) for x in sources]
+    wholes = [MemoryDesc(x.shape, x.dtype.newbyteorder("=")) for x in sources]
     op = ConcatDesc(wholes, axis, dtype=dtype, src_quant=src_quant, dst_quant=dst_quant)
     chunks = _read_chunks(chunks, op, sources)
 
-    token = tokenize(sources, op.axis, chunks, op.dtype.name, repr((op.src_quant, op.dst_quant)))
+    quants = op.src_quant + op.dst_quant
+    distinct = {id(quant): quant for quant in quants}
+    tokens = {key: quant and tokenize(quant._held, quant.axis) for key, quant in distinct.items()}
+    token = tokenize(sources, op.axis, chunks, op.dtype.name, [tokens[id(q)] for q in quants])
     name = f"assemble-{token}"
     layer = {task.key: task for task in _tasks(name, op, sources, chunks)}
     graph = HighLevelGraph.from_collections(name, layer, dependencies=sources)
@@ -168,7 +172,9 @@ def _restricted(quant: Quantization | None, box: Sequence[slice]) -> Quantizatio
     if quant is None or quant.axis is None or 0 in _dims(box):
         return quant
     side = box[quant.axis]
-    scale, zero = (v[side] if isinstance(v, tuple) else v for v in (quant.scale, quant.zero_point))
+    if all(isinstance(v, float) or len(v) == side.stop - side.start for v in quant._held):
+        return quant
+    scale, zero = (v if isinstance(v, float) else v[side] for v in quant._held)
     return Quantization(scale, zero, quant.axis)
 
 
@@ -182,6 +188,7 @@ def _assemble(
     """Plans in the worker, which alone knows its processor and the pieces' strides."""
     chunk = np.empty(dst.dims, dst.dtype.numpy)
     if pieces:
+        pieces = tuple(map(describable, pieces))
         srcs = [MemoryDesc.from_array(piece) for piece in pieces]
         op = AssembleDesc(srcs, offsets, dst, src_quant=src_quant, dst_quant=dst_quant)
         op.init().build().execute(pieces, chunk)

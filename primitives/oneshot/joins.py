@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
@@ -27,6 +28,9 @@ from primitives.oneshot.tensors import (
     with_unit_dim,
 )
 from primitives.ops.concat import ConcatDesc
+
+_PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
+_INDEXERS = np.ndarray.__getitem__, np.memmap.__getitem__
 
 
 def concatenate(
@@ -78,23 +82,41 @@ def _on_host(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any, stacked
         arrays = [as_numpy(x) for x in arrays]
     else:
         arrays = as_numpy(arrays)
-    if (result := _join(arrays, axis, out, dtype, casting, stacked)) is not None:
-        return result
     join: Any = np.stack if stacked else np.concatenate
+    if any(map(_dispatches, [*arrays, out] if isinstance(arrays, list) else [arrays, out])):
+        # Another library's function may lack a keyword that the caller has not used.
+        given = {"axis": axis, "out": out, "dtype": dtype, "casting": casting}
+        defaults = {"axis": 0, "out": None, "dtype": None, "casting": "same_kind"}
+        return join(arrays, **{k: v for k, v in given.items() if not _is_same(v, defaults[k])})
     writable = isinstance(out, np.ndarray) and out.flags.writeable
-    if not (writable and isinstance(arrays, list | np.ndarray)) or any(
-        map(_dispatches, [*arrays, out])
-    ):
+    if isinstance(arrays, list):
+        views = [_plain(x, out is not None) for x in arrays]
+    else:
+        views = _plain(arrays, False) if isinstance(arrays, np.ndarray) else arrays
+    dst = np.asarray(out) if writable else out
+    if (result := _join(views, axis, dst, dtype, casting, stacked)) is not None:
+        return result if out is None else out
+    if not (writable and isinstance(arrays, list | np.ndarray)):
         return join(arrays, axis, out, dtype=dtype, casting=casting)
-    # With `out`, subclasses have no say in the result.
-    views, dst = (
-        [np.asarray(x) if isinstance(x, np.ndarray) else x for x in arrays],
-        np.asarray(out),
-    )
-    if _join(views, axis, dst, dtype, casting, stacked) is None:
-        # NumPy may overwrite an input before it has read it, or write before it fails.
-        np.copyto(dst, join(arrays, axis, np.empty_like(dst), dtype=dtype, casting=casting))
+    # NumPy may overwrite an input before it has read it, or write before it fails.
+    np.copyto(dst, join(arrays, axis, np.empty_like(dst), dtype=dtype, casting=casting))
     return out
+
+
+def _is_same(value: object, default: object) -> bool:
+    return type(value) is type(default) and value == default
+
+
+def _plain(x: Any, has_out: bool) -> Any:
+    """The array that NumPy would make of `x`, as a plain one if its class has no say."""
+    if not isinstance(x, np.ndarray | np.generic) and any(hasattr(x, way) for way in _PROTOCOLS):
+        with contextlib.suppress(Exception):  # NumPy will raise it again, in its turn.
+            x = np.asanyarray(x)
+    if not isinstance(x, np.ndarray):
+        return x
+    # The result takes the class of the highest priority, and `stack` indexes its arrays.
+    yields = x.__array_priority__ <= 0 and type(x).__getitem__ in _INDEXERS
+    return np.asarray(x) if has_out or yields else x
 
 
 def _dispatches(x: object) -> bool:
@@ -126,6 +148,10 @@ def _run_planned(digest: int, saving: float, srcs: list[Array], axis: int, dst: 
         stacked = srcs[0].ndim < dst.ndim
         return ConcatDesc([with_unit_dim(d, axis) if stacked else d for d in descs], axis, whole)
 
+    if dst.dtype.kind in "mMSU":  # Dates and strings move as the integers of their size.
+        if dst.itemsize not in (1, 2, 4, 8) or any(x.dtype != dst.dtype for x in srcs):
+            return False
+        *srcs, dst = (x.view(f"u{x.itemsize}") for x in [*srcs, dst])
     return account((digest, axis)).run(saving, srcs, dst, describe)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from memory import DataType, MemoryDesc
-from memory.checks import Ints, IntsLike, integers, read_axis
+from memory.checks import Ints, IntsLike, integers, listed, read_axis, require_unmasked
 from memory.dtypes import Array
 from memory.footprints import share_bytes
 from primitives import log
@@ -47,7 +47,7 @@ def stack_padded(
     They are padded to `shape`, or to what `out` holds, or else to the largest size in each dim.
     All else is as in `stack`, but a new result is always row-major.
     """
-    srcs = list(arrays)
+    srcs = listed(arrays)
     if not srcs:
         raise ValueError("there are no arrays to stack")
     if side not in ("left", "right"):
@@ -61,7 +61,8 @@ def stack_padded(
         srcs = _as_arrays(srcs, dst.desc.dtype.numpy if dst else dtype)
     shapes = [x.shape if on_host else x.desc.dims for x in srcs]
     types = dict.fromkeys([x.dtype if on_host else x.desc.dtype for x in srcs])
-    target = result_type(list(map(DataType, types)), dst, dtype, casting, by_numpy=on_host)
+    sources = [DataType(t.newbyteorder("=")) if on_host else t for t in types]
+    target = result_type(sources, dst, dtype, casting, by_numpy=on_host)
     axis = read_axis(axis, len(shapes[0]) + 1)
     dims = _batch_dims(shapes, axis, shape, dst.desc.dims if dst else None)
     batch = _Batch(axis, side == "left", stored_fill(fill, target))
@@ -79,6 +80,8 @@ def stack_padded(
 
 def _as_arrays(srcs: list[Any], dtype: npt.DTypeLike | None) -> list[Any]:
     """A list has no type of its own: integers take any that holds them, and an empty one any."""
+    for i, x in enumerate(srcs):
+        require_unmasked(x, f"array {i}")
     arrays = [np.asarray(as_numpy(x)) for x in srcs]
     typed = next((x.dtype for x in arrays if x.size), arrays[0].dtype)
     wanted = typed if dtype is None else np.dtype(dtype)

@@ -9,6 +9,8 @@ import numpy as np
 
 from memory import Memory, MemoryDesc, dlpack
 from memory.buffers import HOST
+from memory.checks import require_unmasked
+from memory.dtypes import Array
 from primitives.engine import engine_of
 
 
@@ -38,7 +40,16 @@ def as_memory(x: Any) -> Memory:
         return x
     if (device := _dlpack_device(x)) not in (None, HOST):
         return Memory.from_array(x, stream=engine_of(device).dlpack_stream(None))
-    return Memory.from_array(x if dlpack.is_producer(x) else np.asarray(x))
+    if isinstance(x, np.ndarray) or not dlpack.is_producer(x):
+        require_unmasked(x)
+        x = describable(np.asarray(x))
+    return Memory.from_array(x)
+
+
+def describable(x: Array) -> Array:
+    """`x`, or a copy if it has another byte order, or strides that are no whole elements."""
+    whole = x.flags.forc or not any(stride % x.itemsize for stride in x.strides)
+    return x if whole and x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
 
 
 def as_destination(out: Any) -> Memory:
@@ -47,7 +58,7 @@ def as_destination(out: Any) -> Memory:
         raise TypeError(
             f"out must be a Memory, an array or a DLPack tensor, not {type(out).__name__}"
         )
-    return as_memory(out)
+    return Memory.from_array(out) if isinstance(out, np.ndarray) else as_memory(out)
 
 
 def _dlpack_device(x: object) -> Any:

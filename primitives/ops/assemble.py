@@ -6,14 +6,14 @@ import cmath
 import operator
 import reprlib
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import MAX_TENSORS, Ints, IntsLike, at_most, integers
+from memory.checks import MAX_TENSORS, Ints, IntsLike, at_most, integers, require_unmasked
 from memory.layout import stride_order
+from memory.lazy import cached_property
 from primitives.arithmetic import QuantLike
 from primitives.operation import OpDesc
 from primitives.ops.gaps import Box, uncovered
@@ -111,6 +111,7 @@ def stored_fill(fill: Any, dtype: DataType) -> bytes:
     """A number as an element. A float type rounds it, and any other type must hold it exactly."""
     if isinstance(fill, bytes) and len(fill) == dtype.itemsize:
         return fill
+    require_unmasked(fill, "fill")
     value = fill.item() if getattr(fill, "ndim", None) == 0 else fill
     if not isinstance(value, int | float | complex):
         raise TypeError(f"fill must be a number, not {reprlib.repr(fill)}")

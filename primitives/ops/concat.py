@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import SupportsIndex
 
 from memory import DataType, MemoryDesc, Quantization
 from memory.checks import Ints, read_axis
 from memory.dtypes import DataTypeLike
 from memory.layout import block_sizes, dense_strides, outer_dims, stride_order
+from memory.lazy import cached_property
 from primitives.arithmetic import QuantLike
 from primitives.operation import OpDesc
 from primitives.ops.general import General

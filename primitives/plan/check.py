@@ -9,8 +9,7 @@ from typing import Any
 from memory import DataType, MemoryDesc, Scratchpad
 from memory.checks import MAX_BLOCKS, MAX_DIMS, integer, integers
 from memory.dtypes import REALS
-from memory.footprints import collide, share_bytes
-from primitives.plan.access import Access, Write, collisions, gaps
+from memory.footprints import Access, collide, share_bytes, suspects
 from primitives.plan.normalise import normalise
 from primitives.plan.steps import WORD, Action, Loop, Nest, Plan, Run, RunTable
 
@@ -42,8 +41,10 @@ def checked(plan: Plan) -> Plan:
             kind = TypeError if isinstance(error, TypeError) else ValueError
             raise kind(f"plan step {number}: {error}") from None
     for dst, writes in enumerate(checker.writes):
-        for first, second in collisions(writes):
-            raise ValueError(f"plan steps {first} and {second} write one byte of destination {dst}")
+        for pair in suspects([access for _, access in writes]):
+            (i, a), (j, b) = (writes[k] for k in pair)
+            if share_bytes(a.footprint, b.footprint):
+                raise ValueError(f"plan steps {i} and {j} write one byte of destination {dst}")
     return trusted(Plan(srcs, dsts, tuple(filter(None, steps)), plan.scratchpad))
 
 
@@ -59,7 +60,8 @@ class _Checker:
     ) -> None:
         self.tensors = {"source": srcs, "destination": dsts}
         self.scratchpad = scratchpad
-        self.writes: list[list[Write]] = [[] for _ in dsts]
+        #: For each destination, what is written there, and the number of the step that does it.
+        self.writes: list[list[tuple[int, Access]]] = [[] for _ in dsts]
         self.free_slots = {"iptrs", "optrs", "nelems", "istrides", "ostrides"}
 
     def step(self, number: int, step: object) -> Nest | RunTable | None:
@@ -179,5 +181,5 @@ def _require_within(name: str, desc: MemoryDesc, access: Access) -> None:
         if nbytes % desc.dtype.itemsize:
             raise ValueError(f"{nbytes} bytes are no whole elements of {name} ({desc.dtype})")
     moving = access._replace(loops=[loop for loop in access.loops if loop[0]])
-    if any(share_bytes(moving.footprint, gap.footprint) for gap in gaps(desc)):
+    if any(share_bytes(moving.footprint, gap.footprint) for gap in desc._access().gaps()):
         raise ValueError(f"it reaches outside {name}, into the gaps between strides {desc.strides}")

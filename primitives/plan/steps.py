@@ -10,13 +10,13 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Container, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import attrs
 
 from memory import MemoryDesc, Scratchpad
 from memory.checks import Ints
+from memory.lazy import cached_property
 
 #: The bytes of an entry in a run table's slots.
 WORD = 8

@@ -11,6 +11,7 @@ from memory import DataType, Memory, MemoryDesc
 from memory.buffers import ALIGNMENT
 from memory.dtypes import INTEGERS, REALS, Array
 from primitives.operation import OpDesc
+from primitives.ops.reorder import ReorderDesc
 
 _GUARD = 4 * ALIGNMENT
 
@@ -27,6 +28,13 @@ class Slot(NamedTuple):
 
     def within(self, memory: Memory) -> Memory:
         return memory.view(self.desc, byte_offset=self.start)
+
+    def values(self, memory: Memory) -> Array:
+        """The tensor as a new row-major array."""
+        values = np.empty(self.desc.dims, self.desc.dtype.numpy)
+        unpack = ReorderDesc(self.desc, MemoryDesc(self.desc.dims, self.desc.dtype))
+        unpack.init("reference").build().execute(self.within(memory), values)
+        return values
 
 
 class Arena:

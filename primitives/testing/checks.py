@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,14 +20,24 @@ _Caller: TypeAlias = Callable[[Primitive, list[Memory], list[Memory], Memory], o
 
 
 def check(
-    problem: OpDesc | PrimitiveDesc, engine: Engine | str | None = None, *, seed: int = 0
+    problem: OpDesc | PrimitiveDesc,
+    engine: Engine | str | None = None,
+    *,
+    seed: int = 0,
+    expected: Callable[..., Any] | None = None,
 ) -> None:
     """Check one problem: an operation on `engine`, or a primitive descriptor on its own engine.
 
     The reference is the operation's last, most general implementation on the reference engine.
     Every byte must agree, padding and gaps too, but for the payloads of computed NaNs.
+
+    For a new operation that reference is its own, so also say what is `expected`: a function that
+    takes each source as an array, and returns the destination's or a list of them. Where an array
+    is masked, the destination must stay as it was.
     """
     pd = problem.init(engine) if isinstance(problem, OpDesc) else problem
+    if expected is not None:
+        _check_meaning(pd, seed, expected)
     for how, arena, call in _calls(pd):
         compare(pd, arena, seed, how, call)
 
@@ -124,6 +134,33 @@ def compare(
         raise AssertionError(f"{pd}, {how}: {error!r}\n{pd.explain()}") from error
     if faults := list(arena.differences(got.buffer, expected.buffer)):
         raise AssertionError(f"{pd}, {how}: {'; '.join(faults)}\n{pd.explain()}")
+
+
+def _check_meaning(pd: PrimitiveDesc, seed: int, expected: Callable[..., Any]) -> None:
+    arena = Arena(pd.op, 0)
+    before, after = arena.fill(seed), _outcome(pd, arena, seed, _execute)
+    with np.errstate(all="ignore"):  # The sources hold any bits at all.
+        results = expected(*[src.values(before) for src in arena.srcs])
+    many = pd.op.many_dsts or len(pd.dsts) > 1
+    if len(results := list(results) if many else [results]) != len(pd.dsts):
+        raise AssertionError(f"{pd} has {len(pd.dsts)} destinations, but {len(results)} expected")
+    for i, (dst, result) in enumerate(zip(arena.dsts, results, strict=True)):
+        got, wanted = dst.values(after), np.asarray(result)
+        if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
+            raise AssertionError(
+                f"{pd}: destination {i} is {got.shape} {got.dtype}, "
+                f"but {wanted.shape} {wanted.dtype} is expected"
+            )
+        bits = f"V{got.itemsize}"
+        kept = np.ma.getmaskarray(result)
+        wanted = np.where(kept, dst.values(before).view(bits), wanted.view(bits)).view(got.dtype)
+        with np.errstate(invalid="ignore"):
+            wrong = (got.view(bits) != wanted.view(bits)) & ((got == got) | (wanted == wanted))
+        if wrong.any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            raise AssertionError(
+                f"{pd}: destination {i} has {got[at]} at index {at}, but {wanted[at]} is expected"
+            )
 
 
 def _outcome(pd: PrimitiveDesc, arena: Arena, seed: int, call: _Caller) -> Memory:

@@ -37,6 +37,11 @@ QUOTAS = {
     "v2, a group above": ("0::/a/b", {"a/cpu.max": "2 1", "a/b/cpu.max": "max 1"}, 2),
     "v2, another group": ("0::/a", {"b/cpu.max": "2 1"}, CPUS),
     "v1": ("5:memory:/a\n4:cpu,cpuacct:/a", version_1("cpu,cpuacct/a", 600_000), 6),
+    "v1, in another order": ("4:cpuacct,cpu:/a", version_1("cpu,cpuacct/a", 300_000), 3),
+    "v1, in a folder of one name": ("4:cpu,cpuacct:/a", version_1("cpu/a", 300_000), 3),
+    "v1, a space": ("4:cpu:/my job", version_1("cpu/my job", 200_000), 2),
+    "v1, another controller's path": ("4:cpuset:/a\n3:cpu:/", version_1("cpu/a", 200_000), CPUS),
+    "v2, a space and a colon": ("0::/a b:c/d", {"a b:c/cpu.max": "7 1"}, 7),
     "v1, unlimited": ("4:cpu,cpuacct:/", version_1("cpu,cpuacct", -1), CPUS),
     "v1, mounted as the root": ("4:cpu:/docker/1f\n0::/", version_1("cpu", 150_000), 2),
 }

@@ -170,6 +170,16 @@ def test_arithmetic_is_neither_fused_nor_flushed(runner, dtype):
         model.assert_same(got, model.convert(values, dtype, *quants), any_nan=True)
 
 
+@pytest.mark.parametrize(("of", "to"), [("f32", "f8_e4m3"), ("u8", "f32"), ("s32", "bf16")])
+@pytest.mark.parametrize("tag", ["ab", "ba"])
+def test_only_multipliers_beyond_f32_work_in_f64(runner, of, to, tag):
+    scales = np.resize([0.3, 3e-30, 7.1, 7e25], 48)
+    for dst_quant in Quantization(1e-40), Quantization(scales, 1.1, axis=1):
+        src, dst = MemoryDesc((48, 48), of), MemoryDesc((48, 48), to, tag)
+        op = ReorderDesc(src, dst, src_quant=Quantization(scales, axis=0), dst_quant=dst_quant)
+        testing.check(op, runner)
+
+
 def test_strides_beyond_32_bits(runner):
     rows = model.random_values((3, 1000), "u8")
     # Only the pages that hold the rows are ever touched.

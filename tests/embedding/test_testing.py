@@ -5,12 +5,14 @@ import collections
 import numpy as np
 import pytest
 
-from memory import Memory
+from memory import Memory, MemoryDesc
 from primitives import (
     ConcatDesc,
     Engine,
     General,
     Kernel,
+    OpDesc,
+    Placement,
     SplitDesc,
     Unimplemented,
     get_engine,
@@ -127,3 +129,32 @@ def test_an_implementation_is_checked_on_what_it_accepts():
         testing.check_implementation(SplitDesc, Pairs)
     with pytest.raises(TypeError, match="is no SplitDesc"):
         testing.check_implementation(SplitDesc, Pairs, ops)
+
+
+class RollDesc(OpDesc):
+    implementations = (General,)
+
+    def __init__(self, src, shift, parts=2):
+        self.describe([src], [src], shift=shift, parts=parts)
+
+    def placements(self):
+        rest = self.src.size - self.shift
+        boxes = [((rest,), (0,), (self.shift,)), ((self.shift,), (rest,), (0,))]
+        return (Placement(0, 0, *box) for box in boxes[: self.parts])
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "s8"])
+def test_a_new_operation_is_held_to_what_is_expected(dtype):
+    def roll(x):
+        return np.roll(x, 2)
+
+    desc = MemoryDesc((21,), dtype, "A4a")
+    testing.check(RollDesc(desc, 2), expected=roll)
+    testing.check(
+        RollDesc(desc, 2, 1), expected=lambda x: np.ma.array(roll(x), mask=np.r_[:21] < 2)
+    )
+    for wrong in RollDesc(desc, 0), RollDesc(desc, 2, 1):
+        with pytest.raises(AssertionError, match=r"at index \(0,\), but .* is expected"):
+            testing.check(wrong, expected=roll)
+    with pytest.raises(AssertionError, match=r"but \(20,\) .* is expected"):
+        testing.check(RollDesc(desc, 2), expected=lambda x: x[1:])

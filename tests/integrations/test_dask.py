@@ -10,6 +10,7 @@ pytest.importorskip("dask.array")
 
 import dask.array as da
 
+import primitives
 from memory import DataType, MemoryDesc, Quantization
 from primitives import ConcatDesc
 from primitives.integrations.dask import concatenate, convert
@@ -153,3 +154,20 @@ def test_a_worker_rebuilds_a_primitive_for_its_own_processor(client):
     assert isa == "portable"
     assert pid != os.getpid()
     model.assert_same(model.unpack(dst), np.concatenate([model.unpack(src) for src in srcs], 1))
+
+
+@pytest.mark.parametrize("name", ["concatenate", "stack"])
+@pytest.mark.parametrize("options", [{}, {"axis": 1}])
+def test_numpys_functions_give_what_numpy_gives(name, options):
+    arrays = [da.ones((4, 6), chunks=2), np.zeros((4, 6))]
+    ours, theirs = (getattr(library, name)(arrays, **options) for library in (primitives, np))
+    assert (type(ours), ours.chunks) == (da.Array, theirs.chunks)
+    np.testing.assert_array_equal(ours.compute(), theirs.compute(), strict=True)
+
+
+def test_chunks_may_be_big_endian_or_packed_fields():
+    records = np.zeros((4, 6), [("flag", "u1"), ("value", "<f4")])
+    records["value"] = x = np.arange(24, dtype=np.float32).reshape(4, 6)
+    sources = da.from_array(x.astype(">f4"), 3), da.from_array(records, 3)["value"]
+    np.testing.assert_array_equal(concatenate(sources).compute(), np.vstack([x, x]), strict=True)
+    np.testing.assert_array_equal(convert(sources[0], "s8").compute(), x.astype("i1"), strict=True)

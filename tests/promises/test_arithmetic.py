@@ -150,6 +150,34 @@ def test_the_ratio_is_rounded_once_and_nothing_is_fused(engine):
     model.assert_same(moved(x, "f32", engine, **quants), expected)
 
 
+@pytest.mark.parametrize(
+    ("values", "to", "quants", "expected"),
+    [
+        ([0, 1e-37, -5e-38], "f8_e4m3", (None, Quantization(1e-37 / 448)), [0, 448, -224]),
+        ([0, 0, 0], "u8", (None, Quantization(1e-40, 128)), [128] * 3),
+        ([2.0**90], "f32", (Quantization(2.0**-80), Quantization(2.0**80)), [2**-70]),
+    ],
+)
+def test_a_multiplier_beyond_f32_works_in_f64(engine, values, to, quants, expected):
+    got = moved(np.float32(values), to, engine, src_quant=quants[0], dst_quant=quants[1])
+    assert got.tolist() == expected
+
+
+@pytest.mark.parametrize("of", ["f32", "bf16", "u8", "s32"])
+@pytest.mark.parametrize("to", ["f32", "f16", "f8_e4m3", "s8", "u32"])
+def test_only_the_elements_with_such_a_multiplier_do(of, to):
+    rng, x = np.random.default_rng(0), model.random_values((20, 300), of)
+    src, dst = (
+        Quantization(rng.choice([0.3, 7.1, 3e-30, 7e25], n), rng.choice([0, 1.1], n), axis)
+        for axis, n in enumerate(x.shape)
+    )
+    for tag in "ab", "ba":
+        got = moved(x, to, "cpu", tag, src_quant=src, dst_quant=dst)
+        model.assert_same(got, model.convert(x, to, src, dst), any_nan=True)
+    agrees(x, to, src_quant=src, dst_quant=dst)
+    agrees(x, to, src_quant=src, dst_quant=Quantization(1e-20))
+
+
 def test_an_absent_zero_point_is_not_added(engine):
     x = np.full(40, -0.0, np.float32)
     assert np.signbit(moved(x, "f32", engine, src_quant=Quantization(2))).all()

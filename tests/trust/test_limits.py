@@ -57,6 +57,11 @@ REFUSALS = {
     "ConcatDesc(itertools.repeat(one), 0)": "1,000,000 sources",
     "SplitDesc(one, 0, itertools.repeat(0))": "1,000,000 destinations",
     "AssembleDesc([one], itertools.repeat([0]), one)": "offsets",
+    "ConcatDesc([one], 0, src_quant=itertools.repeat(None))": "more than 1 entries",
+    "SplitDesc(one, 0, [1], dst_quant=itertools.repeat(None))": "more than 1 entries",
+    "ConcatDesc([one], 0).init().build().execute(itertools.repeat(Memory(one)))": "more than 1",
+    "ReorderDesc(one, one).init().build().bind(Memory(one), itertools.repeat(0))": "more than 1",
+    "primitives.stack_padded(itertools.repeat([1]))": "1,000,000 arrays",
     "ReorderDesc(blocked(10**9), blocked(10**9 + 7)).init()": "4096 pieces",
 }
 

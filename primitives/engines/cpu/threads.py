@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 from typing import SupportsIndex
 
@@ -38,23 +39,25 @@ def default_num_threads(root: Path = Path("/")) -> int:
 
 def _quotas(root: Path) -> Iterator[int]:
     """The CPU quota of this process's control group and of each above it, in either version."""
-    for membership in _words(root / "proc/self/cgroup"):
+    base = root / "sys/fs/cgroup"
+    # Version 1 names a folder for its controllers, in any order.
+    mounts = [x for x in base.glob("*") if "cpu" in x.name.split(",")]
+    for membership in _text(root / "proc/self/cgroup").split("\n"):
         controllers, _, path = membership.partition(":")[2].partition(":")
+        if not path or (controllers and "cpu" not in controllers.split(",")):
+            continue
         group = Path(path.lstrip("/"))
-        for level in group, *group.parents:
-            folder = root / "sys/fs/cgroup" / controllers / level
-            words = _words(folder / "cpu.max") or [
-                *_words(folder / "cpu.cfs_quota_us"),
-                *_words(folder / "cpu.cfs_period_us"),
-            ]
+        for mount, level in product(mounts if controllers else [base], [group, *group.parents]):
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+            words = [word for name in files for word in _text(mount / level / name).split()]
             if len(words) == 2 and words[0].isdecimal():
                 yield math.ceil(int(words[0]) / int(words[1]))
 
 
-def _words(file: Path) -> list[str]:
+def _text(file: Path) -> str:
     with contextlib.suppress(OSError):
-        return file.read_text().split()
-    return []
+        return os.fsdecode(file.read_bytes())
+    return ""
 
 
 def _register_with_threadpoolctl() -> None:

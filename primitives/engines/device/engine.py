@@ -6,7 +6,6 @@ import abc
 import atexit
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -46,13 +45,12 @@ class DeviceEngine(Engine):
         # For what must be ready at once, without waiting behind the caller's work.
         self._private = self._new_stream()
         self._programs: dict[Arithmetic, Any] = {}
-        self._building = threading.Lock()
         self._captured: dict[int, Allocation] = {}
         self._resident = functools.lru_cache(_RESIDENT_OPERANDS)(self._make_resident)
         FENCES.setdefault(self.device, self._fence)
-        # The interpreter frees all buffers as it ends. A forked child has no work of its own.
+        # The interpreter frees all buffers as it ends.
         atexit.register(self._ledger.drain)
-        os.register_at_fork(after_in_child=lambda: atexit.unregister(self._ledger.drain))
+        os.register_at_fork(after_in_child=self._ledger.disown)
 
     def compile(self, plan: Plan) -> Kernel:
         return DeviceKernel(self, plan)
@@ -145,9 +143,7 @@ class DeviceEngine(Engine):
 
     def _program(self, variant: Arithmetic) -> Any:
         if variant not in self._programs:
-            with self._building:
-                if variant not in self._programs:
-                    self._programs[variant] = self._build(kernel_source(variant, self.capacities))
+            self._programs.setdefault(variant, self._build(kernel_source(variant, self.capacities)))
         return self._programs[variant]
 
     @abc.abstractmethod

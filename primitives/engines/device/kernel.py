@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from memory import Memory, MemoryDesc
+from memory.dtypes import Array
 from primitives.engine import Call, Kernel
 from primitives.engines.device.source import WIDEST
 from primitives.engines.device.streams import DeviceStream
@@ -33,7 +34,7 @@ class DeviceKernel(Kernel):
         self._launches = functools.lru_cache(_KEPT_ALIGNMENTS)(
             functools.partial(launches, plan, capacities=engine.capacities)
         )
-        self._aligned = self._launches(bytes(len(plan.srcs) + len(plan.dsts)))
+        self._aligned = self._launches(bytes(len(plan.srcs) + len(plan.dsts)), needs_f64=False)
         for launch in self._aligned:
             engine._program(launch.variant)
 
@@ -45,7 +46,8 @@ class DeviceKernel(Kernel):
         self._check(call, memories)
         origins = np.array([memory.origin for memory in memories], np.uint64)
         phases = origins % WIDEST
-        found = self._launches(phases.astype(np.uint8).tobytes())
+        extreme = bool(self._columns) and _may_lose_multiplier(call.operands)
+        found = self._launches(phases.astype(np.uint8).tobytes(), needs_f64=extreme)
         held = [memory.buffer for memory in memories]
 
         address, operands = 0, np.empty(0, np.uint64)
@@ -96,6 +98,12 @@ class DeviceKernel(Kernel):
                 continue
             name = f"source {i}" if i < sources else f"destination {i - sources}"
             raise ValueError(f"{name} {fault}")
+
+
+def _may_lose_multiplier(operands: Array | None) -> bool:
+    """Whether the ratio of any two scales comes near the ends of f32's normal range."""
+    sizes = np.abs([1] if operands is None else operands[0])
+    return bool(sizes.max() * 2.0**-125 > sizes.min())
 
 
 def _reaches(plan: Plan) -> dict[int, tuple[int, int]]:

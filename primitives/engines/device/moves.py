@@ -267,7 +267,7 @@ def _arithmetic(piece: Piece) -> Arithmetic:
     source, target, columns = piece.conversion
     if columns is None and source in INTEGERS and target in INTEGERS:
         return Arithmetic.IN_INTEGERS
-    return Arithmetic.IN_F64 if 8 in piece[4:6] else Arithmetic.IN_F32
+    return Arithmetic.IN_F64 if 8 in piece[4:6] or piece.needs_f64 else Arithmetic.IN_F32
 
 
 def _kind(dtype: DataType) -> Kind:

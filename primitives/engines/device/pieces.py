@@ -44,6 +44,8 @@ class Piece(NamedTuple):
     loops: Loops
     conversion: Conversion | None = None
     value: bytes = b""
+    #: Whether its multipliers may be beyond f32.
+    needs_f64: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -96,12 +98,13 @@ def simplified(loops: Iterable[Loop]) -> Loops:
     return merge([loop for loop in loops if loop.size > 1])
 
 
-def pieces_of(plan: Plan, phases: Sequence[int]) -> Iterator[Piece]:
+def pieces_of(plan: Plan, phases: Sequence[int], needs_f64: bool = False) -> Iterator[Piece]:
     """The plan's work, for buffers whose origins lie `phases` bytes past a multiple of `WIDEST`."""
     for nest in plan.nests():
         if nest.size:
             for piece in _from_nest(plan, normalise(nest), phases):
-                yield from _within_limit(piece)
+                wide = needs_f64 and nest.action is Action.QUANTIZE
+                yield from _within_limit(piece._replace(needs_f64=wide))
 
 
 def _from_nest(plan: Plan, nest: Nest, phases: Sequence[int]) -> Iterator[Piece]:

@@ -59,17 +59,23 @@ class Ledger:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._pending: dict[Hashable, deque[tuple[Event, object]]] = {}
+        self._parents: list[object] = []
+
+    def disown(self) -> None:
+        """In a forked child, the lock and the work are the parent's. So is freeing its buffers."""
+        self._parents.append(self._pending)
+        self._lock, self._pending = threading.RLock(), {}
 
     def before(self, key: Hashable) -> list[Event]:
         """What work under `key` must wait for, in other streams."""
         with self._lock:
-            others = (k for k in self._pending if (k is None) != (key is None))
-            return [self._pending[k][-1][0] for k in others]
+            streams = list(self._pending.items())
+            return [work[-1][0] for k, work in streams if work and (k is None) != (key is None)]
 
     def latest(self) -> list[Event]:
         """The last event in each stream."""
         with self._lock:
-            return [entries[-1][0] for entries in self._pending.values()]
+            return [work[-1][0] for work in list(self._pending.values()) if work]
 
     def enter(self, key: Hashable, stream: DeviceStream, held: object) -> None:
         """Keep `held` alive until all that is now in the stream has ended."""

@@ -87,11 +87,13 @@ def pack_operands(operands: Array) -> Array:
         return np.concatenate([pairs.view(np.uint64), pairs.astype(np.float32).view(np.uint64)])
 
 
-def launches(plan: Plan, phases: Sequence[int], capacities: Sequence[int]) -> list[Launch]:
+def launches(
+    plan: Plan, phases: Sequence[int], capacities: Sequence[int], needs_f64: bool = False
+) -> list[Launch]:
     """The launches of a plan, which are independent. `capacities` are in bytes, least first."""
     room = capacities[-1] - _HEADER
     # So many columns fit one table if most of them are alike, as they tend to be.
-    bundles, pieces = bundle(pieces_of(plan, phases), room // (2 * _MOVE))
+    bundles, pieces = bundle(pieces_of(plan, phases, needs_f64), room // (2 * _MOVE))
     staged: list[Group] = []
     while bundles:
         found = bundles.pop()

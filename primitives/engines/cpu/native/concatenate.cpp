@@ -88,9 +88,12 @@ class Join {
     bool mixed = false, builtin = true;
     for (Index i = 0; i < n_; ++i) {
       if ((!i || src(i).dtype() != dtype) && !is_plain(src(i).dtype())) return false;
-      mixed |= src(i).dtype()->type_num != dtype->type_num;
+      mixed |= !same_bits(src(i).dtype(), dtype);
       builtin &= PyDataType_ISNUMBER(src(i).dtype());
     }
+    // NumPy has rules of its own for a unit or a length that differs, or is left open.
+    if (requested && has_parameter(requested) && (mixed || !same_bits(requested, dtype)))
+      return false;
     if (mixed && !requested) {
       dtype = PyArray_ResultType(n_, reinterpret_cast<PyArrayObject**>(items_), 0, nullptr);
     } else {
@@ -288,8 +291,8 @@ class Join {
                        2 * nbytes > context_.last_level && !faults_,
                        tiled ? std::max<Index>(context_.l1 / 2 / starts[runs], 4) : 0};
     const Work work = tiled ? RowCopy::copy_tiles : RowCopy::copy_runs;
-    if (nbytes < kTinyJob) return work(&rows, 0, nbytes);
-    without_gil([&] { share(nbytes, work, &rows); });
+    const WithoutGil unlocked(nbytes);
+    share(nbytes, work, &rows);
   }
 
   const Context& context_;
@@ -328,7 +331,7 @@ PyObject* join(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
     if (call.read_shapes(axis, stacked, has_out)) {
       if (has_out ? call.adopt(out, casting) : call.allocate(requested, casting))
         return call.run().release().ptr();
-      // Strings, objects and the like are spared the way through Python.
+      // Objects, records and the like are spared the way through Python.
       if (!has_out && !stacked && dtype == Py_None && casting == NPY_SAME_KIND_CASTING &&
           !PyErr_Occurred())
         return call.leave_to_numpy();

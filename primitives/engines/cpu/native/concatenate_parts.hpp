@@ -30,15 +30,27 @@ struct View {
   }
 };
 
-// Numbers in native byte order, those of ml_dtypes included: their bytes are all there is to them.
+// A date has a unit and a string a length, so two of one kind may still differ.
+inline bool has_parameter(PyArray_Descr* dtype) {
+  return PyDataType_ISDATETIME(dtype) || PyDataType_ISSTRING(dtype);
+}
+
+// Those and numbers, ml_dtypes' included, in native byte order: their bytes are all there is.
 inline bool is_plain(PyArray_Descr* dtype) {
-  return (PyDataType_ISNUMBER(dtype) || PyDataType_ISUSERDEF(dtype)) &&
+  return (PyDataType_ISNUMBER(dtype) || PyDataType_ISUSERDEF(dtype) ||
+          (has_parameter(dtype) && PyDataType_ELSIZE(dtype))) &&
          PyArray_ISNBO(dtype->byteorder) && !PyDataType_REFCHK(dtype) &&
          !PyDataType_METADATA(dtype) && !PyDataType_HASFIELDS(dtype);
 }
 
 inline bool same_bits(PyArray_Descr* a, PyArray_Descr* b) {
-  return a == b || (a->type_num == b->type_num && is_plain(a) && is_plain(b));
+  if (a == b) return true;
+  if (a->type_num != b->type_num || !is_plain(a) || !is_plain(b)) return false;
+  if (!PyDataType_ISDATETIME(a)) return PyDataType_ELSIZE(a) == PyDataType_ELSIZE(b);
+  const auto unit = [](PyArray_Descr* dtype) {
+    return reinterpret_cast<PyArray_DatetimeDTypeMetaData*>(PyDataType_C_METADATA(dtype))->meta;
+  };
+  return unit(a).base == unit(b).base && unit(a).num == unit(b).num;
 }
 
 // Outermost first, by NumPy's rule: a dim moves outward past another only if all arrays that have a

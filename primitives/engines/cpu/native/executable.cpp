@@ -135,7 +135,9 @@ Parameter::Parameter(nb::handle desc, Reach reach, bool written)
 }
 
 bool Parameter::locate(PyObject* argument, bool checked, Byte*& origin) const {
-  if (PyArrayObject* array = as_array(argument)) return locate_array(array, origin);
+  // A subclass may mean more than its bytes, as a masked array does.
+  if (PyArrayObject* array = as_array(argument))
+    return PyArray_CheckExact(argument) && locate_array(array, origin);
   return locate_memory(argument, checked, origin);
 }
 
@@ -223,10 +225,8 @@ bool Executable::launch(nb::handle srcs, nb::handle dsts, nb::handle scratchpad,
     buffers.scratchpad =
         reinterpret_cast<Byte*>(scratch.first + (-scratch.first & (scratchpad_alignment_ - 1)));
 
-  const auto work = [&] {
-    parts ? program_.run_part(buffers, part, parts) : program_.run(buffers);
-  };
-  program_.cost() < kTinyJob ? work() : without_gil(work);
+  const WithoutGil unlocked(program_.cost());
+  parts ? program_.run_part(buffers, part, parts) : program_.run(buffers);
   return true;
 }
 

@@ -1,9 +1,7 @@
 // A program with its descriptors: the one place where Python's objects become pointers.
 #pragma once
 
-#include <unistd.h>
-
-#include <exception>
+#include <optional>
 
 #include "numpy.hpp"
 #include "program.hpp"
@@ -56,26 +54,15 @@ class Executable {
   Index scratchpad_bytes_, scratchpad_alignment_;
 };
 
-// Below this many bytes a job is over before another thread could have taken the GIL.
-constexpr Index kTinyJob = 64 << 10;
+// Lets go of the GIL for a job, unless that is over before another thread could have taken it.
+class WithoutGil {
+ public:
+  explicit WithoutGil(Index nbytes) {
+    if (nbytes >= 64 << 10) released_.emplace();
+  }
 
-// The GIL is not retaken in a destructor: at exit, Python ends a daemon thread that asks for it by
-// unwinding its stack, which from a destructor would abort the process.
-template <class Work>
-void without_gil(const Work& work) {
-  std::exception_ptr failure;
-  PyThreadState* state = PyEval_SaveThread();
-  try {
-    work();
-  } catch (const std::exception&) {
-    failure = std::current_exception();
-  }
-  try {
-    PyEval_RestoreThread(state);
-  } catch (...) {
-    for (;;) pause();  // The frames above would touch Python's objects as they unwound.
-  }
-  if (failure) std::rethrow_exception(failure);
-}
+ private:
+  std::optional<nb::gil_scoped_release> released_;
+};
 
 }  // namespace primitives

@@ -36,10 +36,11 @@ DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); 
 
 // The two precisions differ only in their types, and C has no templates. A unit has at most two
 // lanes in f64, so there operands are not worth the registers that would keep them.
-#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode)                      \
+#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, COMPUTE)             \
   DEVICE void name(Unit* out, Unit* in, const Conversion* c) {                                \
     const u32 widest = sizeof(Code);                                                          \
     Real src_zero[UNITS], ratio[UNITS], dst_zero[UNITS], x[UNITS];                            \
+    float in_f32[UNITS];                                                                      \
     Code codes[UNITS];                                                                        \
     ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {                                      \
       EACH(u) codes[u] = take(in + u, min(c->from.size, widest));                             \
@@ -50,23 +51,37 @@ DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); 
           const Real2 src = *GLOBAL(Real2, operand(c->src, c->at.src[u], c->src_step, lane)); \
           const Real2 dst = *GLOBAL(Real2, operand(c->dst, c->at.dst[u], c->dst_step, lane)); \
           src_zero[u] = src.y, ratio[u] = src.x / dst.x, dst_zero[u] = dst.y;                 \
+          in_f32[u] = (float)src.x / (float)dst.x;                                            \
         }                                                                                     \
       } else if (stale) {                                                                     \
         const Real common = real_at(c->src, 0) / real_at(c->dst, 0);                          \
         EACH(u) src_zero[u] = real_at(c->src, 1), dst_zero[u] = real_at(c->dst, 1);           \
         EACH(u) ratio[u] = common;                                                            \
+        EACH(u) in_f32[u] = (float)real_at(c->src, 0) / (float)real_at(c->dst, 0);            \
       }                                                                                       \
-      EACH(u) x[u] = (x[u] - src_zero[u]) * ratio[u] + dst_zero[u];                           \
+      EACH(u) x[u] = COMPUTE(c, x[u], src_zero[u], ratio[u], dst_zero[u], in_f32[u]);         \
       encode(codes, x, c->to);                                                                \
       EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                               \
     }                                                                                         \
   }
 
-DEFINE_CONVERT(convert_floats, float, float2, u32, float_at, decode_floats, encode_floats)
+#define AFFINE(c, x, src_zero, ratio, dst_zero, in_f32) \
+  ((void)(in_f32), ((x) - (src_zero)) * (ratio) + (dst_zero))
+DEFINE_CONVERT(convert_floats, float, float2, u32, float_at, decode_floats, encode_floats, AFFINE)
 
 #if ARITHMETIC >= IN_F64
 DEVICE double double_at(Record words, u32 index) { return as_double(pair_at(words + 2 * index)); }
-DEFINE_CONVERT(convert_doubles, double, double2, u64, double_at, decode_doubles, encode_doubles)
+
+// Narrow types come here if f32 cannot hold some multiplier. The others still work in f32.
+DEVICE double affine(const Conversion* c, double x, double src_zero, double ratio, double dst_zero,
+                     float in_f32) {
+  const bool holds = (as_uint(in_f32) >> 23 & 0xff) - 1 < 0xfe;
+  if (holds && c->from.size < 8 && c->to.size < 8)
+    return AFFINE(c, (float)x, (float)src_zero, in_f32, (float)dst_zero, in_f32);
+  return AFFINE(c, x, src_zero, ratio, dst_zero, in_f32);
+}
+DEFINE_CONVERT(convert_doubles, double, double2, u64, double_at, decode_doubles, encode_doubles,
+               affine)
 #endif
 
 DEVICE void convert(Unit* units, u32 arithmetic, const Conversion* c) {

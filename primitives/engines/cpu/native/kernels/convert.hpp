@@ -10,12 +10,26 @@ namespace {
 
 constexpr Index kChunk = 1024;
 
+// Whether a multiplier has overflowed or underflowed.
+INLINE bool is_lost(float multiplier) {
+  const std::uint32_t exponent = load<std::uint32_t>(&multiplier) >> 23 & 0xff;
+  return exponent - 1 >= 0xfe;
+}
+
 template <class Work>
 class Converter {
  public:
   explicit Converter(const Conversion& conversion)
       : c_(conversion), in_(kItemsizes[int(c_.from)]), out_(kItemsizes[int(c_.to)]) {}
 
+  // Returns whether it has met a lost multiplier.
+  static NOINLINE bool convert(const Conversion& conversion) {
+    Converter converter(conversion);
+    converter.run();
+    return converter.lost_;
+  }
+
+ private:
   void run() {
     if (try_channels()) return;
     const Loop &rows = c_.rows, &columns = c_.columns;
@@ -25,7 +39,7 @@ class Converter {
     const bool varying = by_column || (by_row && packed);
     terms_ = !c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform;
     if (terms_ == Terms::uniform && has_no_zero_points()) terms_ = Terms::scale_only;
-    route_ = &route_between(c_.from, c_.to, terms_);
+    route_ = &kRoutes.between[int(c_.from)][int(c_.to)][int(terms_)];
 
     const bool buffered = packed || route_->length > 1;
     const Index width = buffered || varying ? min(columns.size, kChunk) : columns.size;
@@ -50,7 +64,6 @@ class Converter {
     }
   }
 
- private:
   bool scaled(const Loop& loop) const {
     return c_.src_scales && loop.size > 1 && (loop.src_scale || loop.dst_scale);
   }
@@ -97,11 +110,14 @@ class Converter {
   INLINE void prepare_row(Index at, Index n, const double* __restrict src, Index src_step,
                           const double* __restrict dst, Index dst_step) {
     const Index zero_points = c_.zero_points;
+    unsigned lost = 0;
     for (Index i = 0; i < n; ++i) {
       scale_[at + i] = Work(src[i * src_step]) / Work(dst[i * dst_step]);
+      if constexpr (sizeof(Work) == 4) lost |= is_lost(scale_[at + i]);
       src_zero_[at + i] = Work(src[i * src_step + zero_points]);
       dst_zero_[at + i] = Work(dst[i * dst_step + zero_points]);
     }
+    lost_ |= lost;
   }
 
   void follow(const Block& block) {
@@ -194,16 +210,41 @@ class Converter {
   const Index in_, out_;
   Terms terms_ = Terms::uniform;
   const Route* route_;
+  bool lost_ = false;
   alignas(kLine) Work src_zero_[kChunk], scale_[kChunk], dst_zero_[kChunk];
   alignas(kLine) Byte packed_in_[kChunk * sizeof(Work)], packed_out_[kChunk * sizeof(Work)];
   alignas(kLine) Byte between_[2][kChunk * sizeof(Work)];
 };
 
+// Does the elements again whose multiplier f32 cannot hold: to f64, and from there.
+NOINLINE void redo_in_f64(const Conversion& c) {
+  double wide[kChunk / 4];
+  Byte* const between = reinterpret_cast<Byte*>(wide);
+  const Loop once{1, 0, 0, 0, 0}, step = c.columns;
+  for (Index row = 0; row < c.rows.size; ++row) {
+    const double *ins = c.src_scales + row * c.rows.src_scale,
+                 *outs = c.dst_scales + row * c.rows.dst_scale;
+    const auto lost = [&](Index i) {
+      return is_lost(float(ins[i * step.src_scale]) / float(outs[i * step.dst_scale]));
+    };
+    for (Index i = 0, n; i < step.size; i += n ? n : 1) {
+      for (n = 0; n < min(kChunk / 4, step.size - i) && lost(i + n);) ++n;
+      if (!n) continue;
+      Converter<double>::convert(
+          {c.from, Type::f64, c.src + row * c.rows.src + i * step.src, between, once,
+           Loop{n, step.src, 8, step.src_scale, step.dst_scale}, ins + i * step.src_scale,
+           outs + i * step.dst_scale, c.zero_points});
+      Converter<double>::convert({Type::f64, c.to, between, c.dst + row * c.rows.dst + i * step.dst,
+                                  once, Loop{n, 8, step.dst, 0, 0}, nullptr, nullptr, 0});
+    }
+  }
+}
+
 void convert(const Conversion& conversion) {
   if (kItemsizes[int(conversion.from)] == 8 || kItemsizes[int(conversion.to)] == 8) {
-    Converter<double>(conversion).run();
-  } else {
-    Converter<float>(conversion).run();
+    Converter<double>::convert(conversion);
+  } else if (Converter<float>::convert(conversion)) {
+    redo_in_f64(conversion);
   }
 }
 

@@ -135,7 +135,7 @@ struct F64 {
 
 // Calls `visit` with the codec of a type.
 template <class Visit>
-INLINE void with_codec(Type type, Visit visit) {
+constexpr void with_codec(Type type, Visit visit) {
   switch (type) {
     case Type::f64:
       return visit(F64{});
@@ -179,15 +179,17 @@ template <class Codec>
 constexpr bool is_hot = is_one_of<Codec, F16, BF16, Integer<std::int8_t>, Integer<std::uint8_t>>;
 
 struct Route {
-  Pass passes[3];
-  Index itemsizes[3];  // of each pass's result
+  Pass passes[3] = {};
+  Index itemsizes[3] = {};  // of each pass's result
   int length = 0;
 
-  void add(Pass pass, Index itemsize) { passes[length] = pass, itemsizes[length++] = itemsize; }
+  constexpr void add(Pass pass, Index itemsize) {
+    passes[length] = pass, itemsizes[length++] = itemsize;
+  }
 };
 
 template <class From, class To, Terms terms>
-Route route() {
+constexpr Route route() {
   using In = typename From::Stored;
   using Out = typename To::Stored;
   Route route;
@@ -215,40 +217,24 @@ Route route() {
   return route;
 }
 
-template <Terms terms>
-Route find_route(Type from, Type to) {
-  Route found;
-  with_codec(from, [&]<class From>(From) {
-    with_codec(to, [&]<class To>(To) { found = route<From, To, terms>(); });
-  });
-  return found;
-}
+// A constant, since a table that is filled on first use has a lock, which a fork could inherit.
+struct Routes {
+  Route between[kTypes][kTypes][4];  // by Terms
 
-Route find_route(Type from, Type to, Terms terms) {
-  switch (terms) {
-    case Terms::none:
-      return find_route<Terms::none>(from, to);
-    case Terms::scale_only:
-      return find_route<Terms::scale_only>(from, to);
-    case Terms::uniform:
-      return find_route<Terms::uniform>(from, to);
-    default:
-      return find_route<Terms::varying>(from, to);
+  template <class From, class To>
+  static constexpr void fill(Route (&by_terms)[4]) {
+    by_terms[0] = route<From, To, Terms(0)>(), by_terms[1] = route<From, To, Terms(1)>();
+    by_terms[2] = route<From, To, Terms(2)>(), by_terms[3] = route<From, To, Terms(3)>();
   }
-}
-
-// Looked up once for each pair.
-const Route& route_between(Type from, Type to, Terms terms) {
-  static const struct Table {
-    Route routes[kTypes][kTypes][4];
-    Table() {
-      for (int k = 0; k < kTypes * kTypes * 4; ++k)
-        routes[k / 4 / kTypes][k / 4 % kTypes][k % 4] =
-            find_route(Type(k / 4 / kTypes), Type(k / 4 % kTypes), Terms(k % 4));
-    }
-  } table;
-  return table.routes[int(from)][int(to)][int(terms)];
-}
+  constexpr Routes() {
+    for (int from = 0; from < kTypes; ++from)
+      for (int to = 0; to < kTypes; ++to)
+        with_codec(Type(from), [&]<class From>(From) {
+          with_codec(Type(to), [&]<class To>(To) { fill<From, To>(between[from][to]); });
+        });
+  }
+};
+constexpr Routes kRoutes;
 
 }  // namespace
 }  // namespace primitives
