@@ -49,7 +49,8 @@ def cat_backward(ctx: Any, grad: Tensor) -> tuple[list[Tensor], None]:
     parts = (split if moves else torch.split_with_sizes)(grad, ctx.sizes, ctx.dim)
     # Autograd casts each gradient to its tensor's type, but drops no imaginary part.
     parts = [x.real if narrowed else x for x, narrowed in zip(parts, ctx.narrowed, strict=True)]
-    return [x.flatten() if skip else x for x, skip in zip(parts, ctx.skipped, strict=True)], None
+    # Not `flatten`, for which a batched gradient has no rule.
+    return [x.reshape(0) if skip else x for x, skip in zip(parts, ctx.skipped, strict=True)], None
 
 
 def _interleaves(x: Tensor, sizes: Sequence[int], dim: int) -> bool:
