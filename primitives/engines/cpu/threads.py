@@ -12,6 +12,7 @@ from typing import SupportsIndex
 
 from memory.checks import integer
 from primitives.engines.cpu import _tensor_primitives as native
+from primitives.engines.cpu.data_loaders import follow_data_loaders
 
 
 def get_num_threads() -> int:
@@ -85,3 +86,4 @@ def _register_with_threadpoolctl() -> None:
 
 set_num_threads(default_num_threads())
 _register_with_threadpoolctl()
+follow_data_loaders()

@@ -1,4 +1,5 @@
-// Lends jobs to the OpenMP runtime that a framework has loaded, without linking against it.
+// Lends jobs to the OpenMP runtime that a framework has loaded, without linking against it,
+// and drops to one thread in the framework's worker processes.
 #pragma once
 
 #include <nanobind/nanobind.h>
