@@ -105,8 +105,9 @@ def test_results_and_errors_are_those_of_torch_cat(ours, any_size, declined):
     assert 300 < errors < len(declined) < 1300
 
 
+@pytest.mark.parametrize("batched", [False, True])
 @pytest.mark.parametrize("join", [cat, OPS.cat], ids=["function", "operator"])
-def test_gradients_are_those_of_torch_cat(join, any_size):
+def test_gradients_are_those_of_torch_cat(join, batched, any_size):
     compared = 0
     for seed in range(400):
         tensors, dim = random_call(seed, FLOATS)
@@ -115,10 +116,25 @@ def test_gradients_are_those_of_torch_cat(join, any_size):
             ours, theirs = join(tensors, dim), torch.cat(tensors, dim)
             order = sorted(range(ours.ndim), key=ours.stride)[:: -1 if seed % 3 else 1]
             grad = random_tensor(random.Random(seed), ours.shape, ours.dtype, order)
-            got, expected = (torch.autograd.grad(y, leaves, grad) for y in (ours, theirs))
+            grad = torch.stack([grad, -grad]) if batched else grad
+            got, expected = (
+                torch.autograd.grad(y, leaves, grad, is_grads_batched=batched)
+                for y in (ours, theirs)
+            )
             torch.testing.assert_close((ours, *got), (theirs, *expected), rtol=0, atol=0)
             compared += 1
     assert compared > 250
+
+
+@pytest.mark.parametrize("empty", [(0,), (512, 0)])
+def test_a_vectorized_jacobian_passes_an_empty_tensor(empty):
+    def jacobian(join):
+        inputs = torch.empty(empty), values(512, 512)
+        return torch.autograd.functional.jacobian(
+            lambda *tensors: join(tensors, 1)[0, :3], inputs, vectorize=True
+        )
+
+    torch.testing.assert_close(jacobian(cat), jacobian(torch.cat), rtol=0, atol=0)
 
 
 def test_every_pair_of_types_promotes_alike(any_size):
@@ -314,31 +330,67 @@ def block(x, y, join=cat):
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
-def test_it_compiles_into_one_graph_with_its_gradient(tmp_path, monkeypatch):
+def test_the_operators_compile_into_one_graph_with_their_gradients(tmp_path, monkeypatch):
+    def swapped(x, y, join=OPS.cat, split=OPS.split):
+        return join(split(block(x, y, join), [100, 60], 1)[::-1], 1)
+
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
-    compiled = torch.compile(block, fullgraph=True, dynamic=True)
+    compiled = torch.compile(swapped, fullgraph=True, dynamic=True)
     for batch in 4, 6:
         inputs = [values(batch, c, 28, 28).to(memory_format=torch.channels_last) for c in (64, 32)]
         inputs = [x.requires_grad_() for x in inputs]
         with torch.profiler.profile(acc_events=True) as profile:
             got = compiled(*inputs)
             grads = torch.autograd.grad(got.sum(), inputs)
-        assert "primitives::cat" in {event.name for event in profile.events()}
-        expected = block(*inputs, torch.cat)
+        assert {"primitives::cat", "primitives::split"} <= {e.name for e in profile.events()}
+        expected = swapped(*inputs, torch.cat, torch.split)
         torch.testing.assert_close(got, expected)
         torch.testing.assert_close(grads, torch.autograd.grad(expected.sum(), inputs))
 
 
-def test_the_compiler_keeps_small_calls_to_fuse_them():
-    targets = []
+def compiled_graphs(function, *inputs, **options):
+    graphs = []
 
     def record(graph, inputs):
-        targets.extend(node.target for node in graph.graph.nodes)
+        graphs.append([node.target for node in graph.graph.nodes if node.op == "call_function"])
         return graph
 
-    got = torch.compile(lambda x: block(x, x), backend=record, fullgraph=True)(X)
-    assert torch.equal(got, block(X, X, torch.cat))
-    assert torch.cat in targets
+    torch.compiler.reset()
+    got = torch.compile(function, backend=record, **options)(*inputs)
+    assert torch.equal(got, function(*inputs))
+    return graphs
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("rows", [2, 512])
+def test_the_compiler_gets_torch_cat_which_it_can_fuse(rows, dynamic):
+    x = values(rows, 512).requires_grad_()
+    assert compiled_graphs(block, x, x, fullgraph=True, dynamic=dynamic) == [[torch.cat]]
+
+
+def test_it_compiles_by_itself():
+    assert compiled_graphs(cat, [X, Y], 1, fullgraph=True) == [[torch.cat]]
+
+
+def test_a_caller_that_is_not_compiled_starts_no_compilation(declined):
+    @torch.compiler.disable(recursive=False)
+    def eager(x):
+        return cat([x, x], 1)
+
+    assert compiled_graphs(lambda x: eager(x), values(512, 512)) == []
+    assert not declined
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_needs_no_operator_of_ours(strict):
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            return cat([x, x], 1)
+
+    graph = torch.export.export(Model(), (values(512, 512),), strict=strict).graph
+    assert [n.target for n in graph.nodes if n.op == "call_function"] == [
+        torch.ops.aten.cat.default
+    ]
 
 
 def test_pytorchs_dtypes_name_the_librarys():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +20,18 @@ from primitives.integrations.torch.rules import DTYPES, is_channels_last, result
 #: Bound now, since a caller may put ours in its place.
 pytorch_cat = torch.cat
 
-# Looked up through PyTorch's extension, so it is of the runtime that PyTorch itself calls.
-_PARALLEL = ctypes.cast(ctypes.CDLL(torch._C.__file__).GOMP_parallel, ctypes.c_void_p).value or 0
+_PROCESS = ctypes.CDLL(None)
+
+# The runtime that PyTorch itself calls. As for the loader, a global one, such as a preloaded one,
+# comes before the one that PyTorch links against.
+_OPENMP = _PROCESS if hasattr(_PROCESS, "GOMP_parallel") else ctypes.CDLL(torch._C.__file__)
+_PARALLEL = ctypes.cast(_OPENMP.GOMP_parallel, ctypes.c_void_p).value or 0
 
 #: Takes a count of threads, a function and its arguments. Two pools would slow each other down.
 call_on_threads = functools.partial(call_on_openmp, _PARALLEL)
+
+# From here on a tensor holds a whole huge page, wherever it starts.
+_LARGE_BYTES = 4 << 20
 
 
 def cat(tensors: Sequence[Tensor], dim: int) -> Tensor:
@@ -53,6 +61,14 @@ def empty_parts(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
     return [torch.empty_like(view, memory_format=layout) for view in x.split_with_sizes(sizes, dim)]
 
 
+def ask_for_huge_pages(new: Tensor) -> None:
+    """As NumPy does and PyTorch does not. A fault for each 4 KiB takes longer than the copy."""
+    if new.nbytes >= _LARGE_BYTES and new.is_cpu and hasattr(mmap, "MADV_HUGEPAGE"):
+        head = new.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(new.data_ptr() - head), ctypes.c_size_t(head + new.nbytes)
+        _PROCESS.madvise(start, length, mmap.MADV_HUGEPAGE)  # A refusal costs only time.
+
+
 def _describe(x: Tensor) -> MemoryDesc:
     return _described(x.shape, x.dtype, x.stride())
 
@@ -70,6 +86,8 @@ def _execute(op: OpDesc, srcs: Sequence[Tensor], dsts: Sequence[Tensor]) -> None
     execute = op.init(engine).build().execute
     ins, outs = list(map(_argument, srcs)), list(map(_argument, dsts))
     if device.type == "cpu":
+        for dst in dsts:
+            ask_for_huge_pages(dst)
         call_on_threads(torch.get_num_threads(), execute, ins, outs)
     else:
         with torch.cuda.device(device):  # PyTorch exports no tensor of another device.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec
 
 import torch
 from torch import Tensor, get_num_threads
 from torch._C import _has_torch_function, _is_tracing, _len_torch_dispatch_stack
+from torch._C._dynamo import eval_frame
 from torch.compiler import is_dynamo_compiling
 
 from memory import _exchange
@@ -15,7 +16,7 @@ from memory.checks import MAX_DIMS
 from memory.dlpack import _NUMPY, host_array
 from primitives import concatenate
 from primitives.integrations.torch import operators
-from primitives.integrations.torch.kernels import call_on_threads, pytorch_cat
+from primitives.integrations.torch.kernels import ask_for_huge_pages, call_on_threads, pytorch_cat
 from primitives.integrations.torch.operators import is_transformed
 from primitives.integrations.torch.rules import DTYPES, result_of
 
@@ -24,31 +25,43 @@ _CALL_BYTES, _TENSOR_BYTES = 512 << 10, 16 << 10
 
 _CLASSES = Tensor, torch.nn.Parameter
 
+_P = ParamSpec("_P")
 
+
+def _compiled_only_inline(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    """As a builtin is. Else a caller that runs eagerly has each of its calls compiled alone."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+    # `torch.compile(function)` takes it for a wrapper, and compiles this caller in its place.
+    vars(function).update(
+        _torchdynamo_orig_callable=lambda *args, **options: function(*args, **options),
+        _torchdynamo_wrapper_id=id(function),
+    )
+    return function
+
+
+@_compiled_only_inline
 def cat(
     tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None, axis: int | None = None
 ) -> Tensor:
     """`torch.cat`, with its rules, its errors and its gradients.
 
-    Small calls go to PyTorch, as does all but plain tensors on one CPU or CUDA device.
+    Small and compiled calls go to PyTorch, as does all but plain tensors on one CPU or GPU.
     """
     if axis is not None:
         if dim:
             raise TypeError("cat() takes dim or its other name, axis, but not both")
         dim = axis
-    compiling = is_dynamo_compiling()
-    if _is_large(tensors, compiling) and type(dim) is int and -MAX_DIMS <= dim < MAX_DIMS:
-        route = _cat_compiled if compiling else _cat_eagerly
-        if not is_transformed() and (joined := route(tensors, dim, out)) is not None:
-            return joined
+    # The compiler fuses `torch.cat` with its neighbours, which no kernel of ours can make up for.
+    is_ours = not is_dynamo_compiling() and _is_large(tensors) and type(dim) is int
+    if is_ours and (joined := _cat_eagerly(tensors, dim, out)) is not None:
+        return joined
     return pytorch_cat(tensors, dim) if out is None else pytorch_cat(tensors, dim, out=out)
 
 
-def _cat_compiled(tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor | None:
-    return operators.cat(tensors, dim) if out is None and _are_plain(tensors) else None
-
-
 def _cat_eagerly(tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Tensor | None:
+    if not -MAX_DIMS <= dim < MAX_DIMS or is_transformed():
+        return None
     # What records or intercepts operators must see the one that it knows.
     if _has_torch_function(tensors) or _len_torch_dispatch_stack() or _is_tracing():
         return None
@@ -74,7 +87,7 @@ class _Cat(torch.autograd.Function):  # type: ignore[misc]
         return None, *operators.cat_backward(ctx, grad)[0]
 
 
-def _is_large(tensors: Sequence[Tensor], compiling: bool) -> bool:
+def _is_large(tensors: Sequence[Tensor]) -> bool:
     """Whether these are tensors, of no subclass, that are worth a call of ours."""
     if type(tensors) not in (list, tuple) or not tensors:
         return False
@@ -83,12 +96,9 @@ def _is_large(tensors: Sequence[Tensor], compiling: bool) -> bool:
         for x in tensors:
             if type(x) not in _CLASSES:
                 return False
-            # Sizes may be symbols under the compiler, and numel() is a tensor under the tracer.
-            spare += (x.numel() * x.itemsize if compiling else x.nbytes) - _TENSOR_BYTES
+            spare += x.nbytes - _TENSOR_BYTES
     except RuntimeError:  # A sparse tensor has no nbytes.
         return False
-    if compiling:  # A size that depends on the data counts as large.
-        return bool(torch.fx.experimental.symbolic_shapes.guard_or_true(spare >= 0))
     return spare >= 0
 
 
@@ -121,6 +131,7 @@ def _cat_directly(tensors: Sequence[Tensor], dim: int, out: Tensor | None) -> Te
         return None
     if out is None:
         out = x.new_empty_strided(result.dims, result.strides, dtype=result.dtype)
+        ask_for_huge_pages(out)
     elif _is_writable(out, tensors) and (out.dtype, out.shape, out.stride()) == result:
         torch.autograd.graph.increment_version(out)
     else:
