@@ -10,8 +10,8 @@ from typing import get_args
 
 from attrs import evolve, frozen
 
-from benchmarks import chart, hardware
-from benchmarks.contenders import NAMES, OURS
+from benchmarks import chart, drawn, hardware
+from benchmarks.contenders import NAMES, OURS, PEERS
 from benchmarks.contest import Contest, open_contest
 from benchmarks.problem import Placement, Problem
 from benchmarks.report import LEGEND, Report
@@ -28,13 +28,24 @@ class Mode:
     contenders: Sequence[str]
     seconds: float
     rounds: int
-    problems: Callable[[], list[Problem]] | None = None
+    problems: Callable[[argparse.Namespace], list[Problem]] | None = None
     worst: int = 1  # cases to name in each group's summary
+    overall: Sequence[str] = ()  # groups that are also summarised as one
 
 
 MODES = {
-    "workloads": Mode("shapes from real models (the default)", NAMES, 0.5, 5, WORKLOADS.copy),
-    "sweep": Mode("families of shapes, to find cliffs", ("ours", "flat"), 0.045, 3, sweep, 3),
+    "workloads": Mode("shapes from real models (the default)", NAMES, 0.5, 5, lambda _: WORKLOADS),
+    "drawn": Mode(
+        "problems drawn from a seed",
+        ("ours", "flat", *PEERS),
+        0.06,
+        3,
+        lambda options: drawn.draw(options.seed, options.count),
+        overall=tuple(drawn.FAMILIES),
+    ),
+    "sweep": Mode(
+        "what is not drawn, and known cliffs", ("ours", "flat"), 0.045, 3, lambda _: sweep(), 3
+    ),
     "overheads": Mode("planning costs, and concats on busy cores", ("ours", "numpy"), 0.5, 5),
     "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
@@ -66,8 +77,12 @@ def _parser() -> argparse.ArgumentParser:
         add("--threads", type=_count, help="for all contenders, in place of their defaults")
         add("--isa", choices=("portable", "avx2", "avx512"), help="cap ours, but not the others")
         add("--markdown", action="store_true", help="print the tables as Markdown")
+        if name == "drawn":
+            add("--seed", type=int, default=0, help="the same one draws the same (%(default)s)")
+            add("--count", type=_count, default=10, help="problems in each family (%(default)s)")
         if mode.problems:
             add("only", nargs="*", metavar="PATTERN", help="a group, name or group/name; may glob")
+            add("--skip", action="append", default=[], metavar="PATTERN", help="leave these out")
             add("--list", action="store_true", help="print the cases and stop")
             add(
                 "--buffers",
@@ -80,36 +95,42 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def select(problems: list[Problem], patterns: Sequence[str]) -> list[Problem]:
-    """The problems that match any pattern, or all if there is none."""
+def select(
+    problems: list[Problem], patterns: Sequence[str], skipped: Sequence[str] = ()
+) -> list[Problem]:
+    """The problems that match any pattern, or all if there is none, less those that are skipped."""
 
     def matches(p: Problem, pattern: str) -> bool:
         return any(fnmatchcase(key, pattern) for key in (p.group, p.name, f"{p.group}/{p.name}"))
 
-    for pattern in patterns:
+    for pattern in (*patterns, *skipped):
         if not any(matches(p, pattern) for p in problems):
             groups = ", ".join(dict.fromkeys(p.group for p in problems))
             sys.exit(f"Nothing matches {pattern!r}. The groups are {groups}; --list has the names.")
-    return [p for p in problems if not patterns or any(matches(p, x) for x in patterns)]
+    wanted = [p for p in problems if not patterns or any(matches(p, x) for x in patterns)]
+    kept = [p for p in wanted if not any(matches(p, x) for x in skipped)]
+    return kept or sys.exit("Every case is skipped.")
 
 
 def _compare(contest: Contest, problems: list[Problem], options: argparse.Namespace) -> bool:
     """Run and report the problems, and return whether ours got them all right."""
     print(f"\n{LEGEND}")
     width = max(len(label) for p in problems for label in (p.name, p.group))
-    report = Report(list(contest.versions), width, options.markdown)
+    mode = MODES[options.mode]
+    report = Report(list(contest.versions), width, options.markdown, mode.overall)
     for problem in problems:
         placed = evolve(problem, placement=options.buffers or problem.placement)
         report.add(contest.run(placed, options.seconds, options.rounds))
-    report.summarise(MODES[options.mode].worst)
+    report.summarise(mode.worst)
 
     machine, versions = hardware.describe(), contest.versions
     if options.json:
-        settings = {key: vars(options)[key] for key in ("seconds", "rounds", "buffers")}
+        keys = ("seconds", "rounds", "buffers", "seed", "count")
+        settings = {key: vars(options)[key] for key in keys if key in options}
         options.json.write_text(report.as_json(hardware=machine, contenders=versions, **settings))
     if options.chart:
-        drawn = "; ".join(version for name, version in versions.items() if name != "split")
-        options.chart.write_text(chart.draw(report.results, [machine, drawn]), encoding="utf-8")
+        shown = "; ".join(version for name, version in versions.items() if name != "split")
+        options.chart.write_text(chart.draw(report.results, [machine, shown]), encoding="utf-8")
     return not any(contender in OURS for _, contender, _ in report.faults())
 
 
@@ -118,7 +139,7 @@ def main(arguments: list[str]) -> int:
         arguments = ["workloads", *arguments]
     options = _parser().parse_args(arguments)
     mode = MODES[options.mode]
-    problems = select(mode.problems(), options.only) if mode.problems else []
+    problems = select(mode.problems(options), options.only, options.skip) if mode.problems else []
     if problems and options.list:
         print(*(f"{p.group}/{p.name}" for p in problems), sep="\n")
         return 0

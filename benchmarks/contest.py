@@ -5,8 +5,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 from attrs import frozen
 
+from benchmarks.contenders import PEERS
 from benchmarks.problem import Problem
-from benchmarks.results import Failure, Result, Timing
+from benchmarks.results import Failure, Result
 from benchmarks.worker import Settings, Worker
 
 
@@ -20,16 +21,20 @@ class Contest:
         return {worker.name: str(worker.version) for worker in self.workers}
 
     def run(self, problem: Problem, seconds: float, rounds: int) -> Result:
-        """Give each contender about `seconds` in all, in `rounds` turns."""
-        outcomes: dict[str, Timing | Failure] = {}
-        for worker in self.workers:
-            if failure := worker.prepare(problem):
-                outcomes[worker.name] = failure
+        """Give each contender about `seconds` in `rounds` turns. A hopeless peer gets fewer."""
+        result = Result(problem, {worker.name: worker.prepare(problem) for worker in self.workers})
         for _ in range(rounds):
             for worker in self.workers:
-                if not isinstance(outcomes.get(worker.name), Failure):
-                    outcomes[worker.name] = worker.take_turn(seconds / rounds)
-        return Result(problem, {worker.name: outcomes[worker.name] for worker in self.workers})
+                if _deserves_a_turn(worker.name, result):
+                    result.outcomes[worker.name] = worker.take_turn(seconds / rounds)
+        return result
+
+
+def _deserves_a_turn(name: str, result: Result) -> bool:
+    outcome, leader = result.outcomes[name], result.best(("ours", *PEERS))
+    if isinstance(outcome, Failure):
+        return False
+    return not (name in PEERS and leader and outcome.is_hopeless_beside(leader))
 
 
 @contextmanager

@@ -35,7 +35,7 @@ class Mirror:
 
 
 def our_way(problem: Problem, mirror: Mirror, stream: Any) -> Timer:
-    pd = ours._operation(problem).init(mirror.engine)
+    pd = ours.operation(problem).init(mirror.engine)
     srcs = [mirror.twin(x).view(desc) for x, desc in zip(mirror.srcs, pd.srcs, strict=True)]
     dsts = [mirror.twin(x).view(desc) for x, desc in zip(mirror.dsts, pd.dsts, strict=True)]
     return timer(pd.build().bind(srcs, dsts, stream=stream))

@@ -28,6 +28,16 @@ def source_values(tensor: Tensor, seed: int) -> Array:
     return np.resize(values.astype(tensor.numpy), tensor.dims)
 
 
+def seen(stored: Array, tensor: Tensor) -> Array:
+    """What a view shows of its parent's values."""
+    for dim, window in enumerate(tensor.view):
+        kept = slice(window.before, stored.shape[dim] - window.after, abs(window.step) or 1)
+        stored = stored[(slice(None),) * dim + (kept,)]
+        if window.step < 0:
+            stored = np.flip(stored, dim)
+    return np.broadcast_to(stored, tensor.dims)
+
+
 def pack(values: Array, tensor: Tensor) -> Array:
     """The bytes of logical `values` in the tensor's layout, with zeros for padding."""
     if tensor.padded_dims != tensor.dims:
@@ -59,6 +69,7 @@ def convert(values: Array, src: Tensor, dst: Tensor) -> Array:
 def solve(problem: Problem, values: list[Array]) -> list[Array]:
     """The bytes of each destination. Every operation is: convert, join, then cut."""
     pairs = zip(values, problem.srcs, strict=True)
-    whole = np.concatenate([convert(v, src, problem.dsts[0]) for v, src in pairs], problem.axis)
+    parts = [convert(v, src, problem.dsts[0]) for v, src in pairs]
+    whole = np.concatenate(parts, problem.axis) if len(parts) > 1 else parts[0]
     cuts = np.cumsum([dst.dims[problem.axis] for dst in problem.dsts])[:-1]
     return list(map(pack, np.split(whole, cuts, problem.axis), problem.dsts))

@@ -34,14 +34,59 @@ DTYPES: dict[str, np.dtype[Any]] = {
 }
 
 
+@frozen
+class Window:
+    """How a view walks one dim of its parent. A step of 0 broadcasts, and a negative one flips."""
+
+    step: int = 1
+    before: int = 0  # the indices that are cropped off each end
+    after: int = 0
+
+    def extent(self, size: int) -> int:
+        """The parent's size, if the view's is `size`."""
+        return self.before + (size * abs(self.step) or 1) + self.after
+
+    def locate(self, index: int, size: int) -> int:
+        """The parent's index for one of the view's."""
+        return self.before + (index - (size - 1) * (self.step < 0)) * self.step
+
+
+WHOLE, FLIP, BROADCAST = Window(), Window(-1), Window(0)
+
+
 @frozen(slots=False)
 class Tensor:
-    """Dims in logical order, a oneDNN format tag, and a scale: one, or one for each channel."""
+    """Dims in logical order, a oneDNN format tag, and a scale: one, or one for each index of a dim.
+
+    A source may be a view, with a window for each dim. Those of blocked dims are whole.
+    """
 
     dims: tuple[int, ...]
     dtype: str
     tag: str
     scale: float | tuple[float, ...] = 1.0
+    scale_axis: int = 1
+    view: tuple[Window, ...] = ()
+
+    @property
+    def windows(self) -> tuple[Window, ...]:
+        return self.view or (WHOLE,) * len(self.dims)
+
+    @property
+    def parent(self) -> Tensor:
+        """The dense tensor that fills the buffer."""
+        if not self.view:
+            return self
+        return Tensor(tuple(map(Window.extent, self.view, self.dims)), self.dtype, self.tag)
+
+    def locate(self, index: Sequence[int]) -> list[int]:
+        """An element's index in the parent."""
+        return list(map(Window.locate, self.windows, index, self.dims))
+
+    def through(self, **windows: Window) -> Tensor:
+        """The view that has these dims. Windows go by their dims' letters."""
+        view = tuple(windows.get(letter, WHOLE) for letter in LETTERS[: len(self.dims)])
+        return evolve(self, view=view)
 
     @property
     def numpy(self) -> np.dtype[Any]:
@@ -67,13 +112,15 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.padded_dims) * self.numpy.itemsize
+        """The bytes of the elements and the padding. What is broadcast counts once."""
+        pairs = zip(self.padded_dims, self.windows, strict=True)
+        return math.prod(n for n, window in pairs if window.step) * self.numpy.itemsize
 
     def scales(self) -> Array:
         """The scale in f32, as a view that has the tensor's dims."""
         values = np.array(self.scale, np.float32)
         if values.ndim:
-            values = values.reshape(-1, *[1] * (len(self.dims) - 2))
+            values = values.reshape(-1, *[1] * (len(self.dims) - 1 - self.scale_axis))
         return np.broadcast_to(values, self.dims)
 
 
@@ -100,6 +147,17 @@ class Problem:
         """The same problem with a scale for each source."""
         pairs = zip(self.srcs, scales, strict=True)
         return evolve(self, srcs=tuple(evolve(src, scale=scale) for src, scale in pairs))
+
+    def scaled_along(self, axis: int) -> Problem:
+        """The same reorder with a scale for each index of a dim."""
+        (src,) = self.srcs
+        scales = tuple(0.5 + index % 101 / 100 for index in range(src.dims[axis]))
+        return evolve(self, srcs=(evolve(src, scale=scales, scale_axis=axis),))
+
+    def through(self, only: int | None = None, **windows: Window) -> Problem:
+        """The same problem with every source, or only one, as a view of a larger buffer."""
+        srcs = (s.through(**windows) if only in (None, i) else s for i, s in enumerate(self.srcs))
+        return evolve(self, srcs=tuple(srcs))
 
     def to(self, dtype: str) -> Problem:
         """The same problem with another destination type."""

@@ -1,15 +1,28 @@
 """Results as text: a table that grows as they arrive, summaries, Markdown and JSON."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from attrs import asdict, frozen
 
+from benchmarks.contenders import PEERS
 from benchmarks.problem import size_name
-from benchmarks.results import RATIOS, Failure, Ratio, Result, Timing, by_group
+from benchmarks.results import (
+    NOISE,
+    OURS_TO_FLAT,
+    OURS_TO_PEER,
+    RATIOS,
+    Failure,
+    Ratio,
+    Result,
+    Timing,
+    by_group,
+)
 from benchmarks.workloads import HARD_GROUPS
 
 LEGEND = "Median time per call. Ratios are of speeds (above 1 is faster); peer is the best one."
+_ALL = "all"
 
 
 def duration(seconds: float) -> str:
@@ -40,7 +53,16 @@ class Table:
 
 
 class Report:
-    def __init__(self, contenders: Sequence[str], name_width: int, markdown: bool) -> None:
+    """The groups in `overall` are also summarised as one, and their worst tenth is listed."""
+
+    def __init__(
+        self,
+        contenders: Sequence[str],
+        name_width: int,
+        markdown: bool,
+        overall: Sequence[str] = (),
+    ) -> None:
+        self._overall = overall
         self.results: list[Result] = []
         self._contenders = contenders
         self._ratios = [ratio for ratio in RATIOS if ratio.applies_to(contenders)]
@@ -62,16 +84,41 @@ class Report:
     def summarise(self, worst: int) -> None:
         """For each ratio and group, the geometric mean and the `worst` lowest cases."""
         groups = self._groups()
-        table = Table([-max(10, *map(len, groups)), 5, 7, -5], self._markdown)
         for ratio in self._ratios:
-            table.header(ratio.label, "cases", "geomean", "worst")
-            for group, results in groups.items():
-                if summary := ratio.summarise(results):
-                    lowest = ", ".join(f"{v:.2f} {name}" for v, name in summary.ranking[:worst])
-                    mean = f"{summary.geometric_mean:.2f}"
-                    table.row(group, str(len(summary.ranking)), mean, lowest)
+            self._summarise_groups(ratio, groups, worst)
+        for ratio in OURS_TO_FLAT, OURS_TO_PEER:
+            self._list_worst_tenth(ratio, groups.get(_ALL, []))
+        for (peer, reason), cases in self._refusals().items():
+            print(f"\n{peer} is left out of {cases} of the cases: {reason}")
         for problem, contender, failure in self.faults():
             print(f"\n{contender} on {problem}: {failure.kind} ({failure.reason})")
+
+    def _summarise_groups(self, ratio: Ratio, groups: dict[str, list[Result]], worst: int) -> None:
+        behind = [f">{NOISE:.0%} behind"] if ratio == OURS_TO_PEER else []
+        table = Table([-max(10, *map(len, groups)), 5, 7, *map(len, behind), -5], self._markdown)
+        table.header(ratio.label, "cases", "geomean", *behind, "worst")
+        for group, results in groups.items():
+            if summary := ratio.summarise(results):
+                lowest = ", ".join(f"{v:.2f} {name}" for v, name in summary.ranking[:worst])
+                figures = [str(len(summary.ranking)), f"{summary.geometric_mean:.2f}"]
+                table.row(group, *figures, *[str(summary.behind) for _ in behind], lowest)
+
+    def _list_worst_tenth(self, ratio: Ratio, results: list[Result]) -> None:
+        if summary := ratio.summarise(results):
+            problems = {result.problem.name: result.problem for result in results}
+            table = Table([len(ratio.label), 5, -5], self._markdown)
+            table.header(ratio.label, "bytes", "the worst tenth")
+            for value, name in summary.worst_tenth:
+                problem = problems[name]
+                table.row(f"{value:.2f}", size_name(problem.nbytes), f"{problem.group}/{name}")
+
+    def _refusals(self) -> Counter[tuple[str, str]]:
+        return Counter(
+            (name, outcome.reason)
+            for result in self.results
+            for name, outcome in result.outcomes.items()
+            if name in PEERS and isinstance(outcome, Failure) and outcome.kind == "n/a"
+        )
 
     def faults(self) -> Iterator[tuple[str, str, Failure]]:
         """Each problem and contender that went wrong, as opposed to declining."""
@@ -102,4 +149,7 @@ class Report:
         groups = by_group(self.results)
         if groups.keys() >= set(HARD_GROUPS):
             groups["+".join(HARD_GROUPS)] = [r for group in HARD_GROUPS for r in groups[group]]
+        if pooled := [r for r in self.results if r.problem.group in self._overall]:
+            apart = {name: groups.pop(name) for name in list(groups) if name not in self._overall}
+            groups |= {_ALL: pooled} | apart
         return groups

@@ -1,5 +1,6 @@
 """Outcomes, and the ratios between them. A ratio is always of speeds: above 1 is a win."""
 
+import math
 from collections.abc import Collection, Iterable
 from statistics import geometric_mean
 from typing import Literal
@@ -8,6 +9,9 @@ from attrs import frozen
 
 from benchmarks.contenders import PEERS
 from benchmarks.problem import Problem
+
+NOISE = 0.05
+_LONGEST_STALL_SECONDS = 0.1
 
 
 @frozen
@@ -18,6 +22,15 @@ class Timing:
     mean: float  # counts the stalls that a median hides
     turns: tuple[float, ...]  # each turn's median
     way: str
+    checked: float = math.inf  # the call that was checked, which stands in until there is a turn
+
+    @property
+    def quickest(self) -> float:
+        return min((self.checked, *self.turns))
+
+    def is_hopeless_beside(self, leader: float) -> bool:
+        """Whether it has lost more time than a stall explains, even to half the leader's speed."""
+        return (1 + len(self.turns)) * (self.quickest - 2 * leader) > _LONGEST_STALL_SECONDS
 
 
 @frozen
@@ -41,6 +54,15 @@ class Result:
 class Summary:
     geometric_mean: float
     ranking: list[tuple[float, str]]  # each case's ratio and name, the worst first
+
+    @property
+    def behind(self) -> int:
+        """The cases that lose by more than noise."""
+        return sum(ratio < 1 - NOISE for ratio, _ in self.ranking)
+
+    @property
+    def worst_tenth(self) -> list[tuple[float, str]]:
+        return self.ranking[: math.ceil(len(self.ranking) / 10)]
 
 
 @frozen

@@ -13,6 +13,7 @@ from benchmarks.timing import sample
 _CACHE_LINE = 64
 _POISON = 0xA5
 _HOPELESS = 1.5  # a way drops out if even its best batch takes this much of the leader's median
+_LONG_CALL_SECONDS = 0.02  # cold caches and sleeping threads are lost in it, so it needs no warm-up
 
 
 class WrongResultError(Exception):
@@ -26,9 +27,10 @@ def allocate(tensor: Tensor, placement: Placement) -> Array:
     that luck must not decide between contenders.
     """
     skew = {"numpy": 16, "aligned": 0, "unaligned": tensor.numpy.itemsize, "odd": 1}[placement]
-    block = np.empty(tensor.nbytes + _CACHE_LINE, np.uint8)
+    nbytes = tensor.parent.nbytes
+    block = np.empty(nbytes + _CACHE_LINE, np.uint8)
     start = (skew - block.ctypes.data) % _CACHE_LINE
-    return block[start : start + tensor.nbytes]
+    return block[start : start + nbytes]
 
 
 class Trial:
@@ -41,25 +43,32 @@ class Trial:
         self._dsts = [allocate(dst, problem.placement) for dst in problem.dsts]
         self._ways = contender.ways(problem, self._srcs, self._dsts)
         self._turns: dict[str, list[list[float]]] = {way: [] for way in self._ways}
+        self._checked: dict[str, float] = {}
         self._check(problem)
+        leader = self.best().seconds
+        self._turns = {w: [] for w in self._ways if not self._timing(w).is_hopeless_beside(leader)}
 
     def _check(self, problem: Problem) -> None:
-        values = [model.source_values(src, seed) for seed, src in enumerate(problem.srcs)]
-        for buffer, src, logical in zip(self._srcs, problem.srcs, values, strict=True):
-            buffer[:] = model.pack(logical, src)
+        values = []
+        for seed, (src, buffer) in enumerate(zip(problem.srcs, self._srcs, strict=True)):
+            stored = model.source_values(src.parent, seed)
+            buffer[:] = model.pack(stored, src.parent)
+            values.append(model.seen(stored, src))
         expected = model.solve(problem, values)
         for way, run in self._ways.items():
             for buffer in self._dsts:
                 buffer.fill(_POISON)
-            run(1)
+            self._checked[way] = run(1)
             if wrong := sum(map(_count_differences, self._dsts, expected)):
                 raise WrongResultError(f"{way}: {wrong} bytes differ from the model's")
 
     def take_turn(self, seconds: float) -> Timing:
         """Time the ways that are still in the race, and return the leader's figures so far."""
         for way, turns in self._turns.items():
-            turns.append(sample(self._ways[way], seconds / len(self._turns)))
-        leader = min(map(self._timing, self._turns), key=lambda timing: timing.seconds)
+            run, share = self._ways[way], seconds / len(self._turns)
+            is_long = self._timing(way).quickest > max(share, _LONG_CALL_SECONDS)
+            turns.append([run(1)] if is_long else sample(run, share))
+        leader = self.best()
         self._turns = {
             way: turns
             for way, turns in self._turns.items()
@@ -67,10 +76,15 @@ class Trial:
         }
         return leader
 
+    def best(self) -> Timing:
+        return min(map(self._timing, self._turns), key=lambda timing: timing.seconds)
+
     def _timing(self, way: str) -> Timing:
-        turns = self._turns[way]
-        medians = tuple(map(median, turns))
-        return Timing(median(medians), fmean(map(fmean, turns)), medians, way)
+        checked, turns = self._checked[way], self._turns[way]
+        medians, means = tuple(map(median, turns)), list(map(fmean, turns))
+        return Timing(
+            median(medians or [checked]), fmean(means or [checked]), medians, way, checked
+        )
 
 
 def _count_differences(actual: Array, expected: Array, chunk: int = 1 << 20) -> int:

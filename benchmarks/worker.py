@@ -37,7 +37,7 @@ class Worker:
         self._settings = settings
         self.version = self._start()
 
-    def prepare(self, problem: Problem) -> Failure | None:
+    def prepare(self, problem: Problem) -> Timing | Failure:
         if self._process.poll() is not None:  # the last problem crashed it
             self.close()
             self._start()
@@ -82,10 +82,11 @@ class _Server:
         self._contender = contenders.load(name, threads)
         return self._contender.version
 
-    def prepare(self, problem: Problem) -> None:
+    def prepare(self, problem: Problem) -> Timing:
         vars(self).pop("_trial", None)  # the last problem's buffers go before the next come
         gc.collect(0)
         self._trial = Trial(self._contender, problem)
+        return self._trial.best()
 
     def take_turn(self, seconds: float) -> Timing:
         return self._trial.take_turn(seconds)

@@ -1,26 +1,36 @@
 """The benchmark must be right before its figures mean anything. Nothing here depends on a time."""
 
 import json
+import math
+from collections import Counter
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from attrs import evolve
 
-from benchmarks import chart, model
+from benchmarks import chart, drawn, model
 from benchmarks.__main__ import select
 from benchmarks.contenders import load
 from benchmarks.contenders.numpy_peer import NumPy
+from benchmarks.contenders.ours import operation
 from benchmarks.contenders.views import offset
-from benchmarks.contest import open_contest
+from benchmarks.contest import Contest, open_contest
+from benchmarks.naming import named
 from benchmarks.problem import (
     BLOCKED,
+    BROADCAST,
+    FLIP,
+    KIB,
+    MIB,
     NCHW,
     NHWC,
     Array,
     Placement,
     Problem,
     Tensor,
+    Window,
     concat,
     reorder,
 )
@@ -44,6 +54,28 @@ PROBLEMS = [
     reorder("per-axis", (2, 3, 4, 5), "f32", NCHW, NHWC).to("s8").scaled((20.0, 0.5, 3.0)),
     evolve(reorder("odd-pointers", (7, 9), "c128", "ab", "ba"), placement="odd"),
 ]
+IMAGE = reorder("", (2, 3, 4, 5), "u8", NHWC, NCHW)
+COLUMNS = concat("", (5, [3, 1, 3, 1, 3]), "f32")
+VIEWS = {
+    "u8:2x3x4x5:acdb>abcd{c=crop1+2,d=crop3+0}": IMAGE.through(c=Window(1, 1, 2), d=Window(1, 3)),
+    "u8:2x3x4x5:acdb>abcd{a=bcast,d=step2}": IMAGE.through(a=BROADCAST, d=Window(2)),
+    "u8>f32:scale@c:2x3x4x5:acdb>abcd{b=flip,d=crop1+2step-2}": IMAGE.to("f32")
+    .scaled_along(2)
+    .through(b=FLIP, d=Window(-2, 1, 2)),
+    "f32>s8:scale@a:3x7:ab{b=step3}": reorder("", (3, 7), "f32", "ab", "ab")
+    .to("s8")
+    .scaled_along(0)
+    .through(b=Window(3)),
+    "concat:f32:5x(3+1~5):ab{1:a=bcast,b=bcast}": COLUMNS.through(1, a=BROADCAST, b=BROADCAST),
+    "concat:f32>bf16:5x(3+1~5):ab{b=flip}": COLUMNS.to("bf16").through(b=FLIP),
+    "split:f32:5x(3+1~5):ab{a=flip}": COLUMNS.undone().through(a=FLIP),
+    "concat:f32:2x(19+3+26)x3x2:aBcd16b,acdb,aBcd8b>aBcd16b{0:c=crop2+1}": RAGGED.through(
+        0, c=Window(1, 2, 1)
+    ),
+    "split:f32:2x(19+3+26)x3x2:aBcd16b>aBcd16b,acdb,aBcd8b{d=flip}": RAGGED.undone().through(
+        d=FLIP
+    ),
+}
 
 
 def result(name: str, **outcomes: float | Failure) -> Result:
@@ -58,6 +90,99 @@ def result(name: str, **outcomes: float | Failure) -> Result:
 @pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.name)
 def test_contender_agrees_with_the_model(name: str, problem: Problem) -> None:
     Trial(load(name), problem)
+
+
+@pytest.mark.parametrize("name", ["ours", "numpy", "torch"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_contender_agrees_with_the_model_on_a_view(name: str, view: str) -> None:
+    if name == "torch":
+        pytest.importorskip("torch")
+    Trial(load(name), VIEWS[view])
+
+
+def test_onednn_agrees_with_the_model_on_the_views_that_it_has() -> None:
+    with open_contest(["onednn"], Settings()) as contest:
+        if contest.absent:
+            pytest.skip(contest.absent["onednn"].reason)
+        for name, problem in VIEWS.items():
+            outcome = contest.run(problem, seconds=0, rounds=1).outcomes["onednn"]
+            if "flip" in name:
+                assert outcome.kind == "n/a", name
+            else:
+                assert isinstance(outcome, Timing), name
+
+
+@pytest.mark.parametrize(
+    ("window", "stored", "shown", "read"),
+    [
+        (Window(1, 2, 1), 6, [2, 3, 4], 3),
+        (FLIP, 3, [2, 1, 0], 3),
+        (Window(2), 6, [0, 2, 4], 3),
+        (Window(-2, 1, 2), 9, [5, 3, 1], 3),
+        (BROADCAST, 1, [0, 0, 0], 1),
+    ],
+)
+def test_view_shows_and_counts_its_own_elements(window, stored, shown, read) -> None:
+    problem = reorder("", (3,), "f32", "a", "a").through(a=window)
+    (src,) = problem.srcs
+    assert src.parent.dims == (stored,)
+    assert model.seen(np.arange(stored), src).tolist() == shown
+    assert problem.nbytes == 4 * (read + 3) // 2
+
+
+def test_names_say_the_whole_problem() -> None:
+    assert [named(problem).name for problem in VIEWS.values()] == list(VIEWS)
+
+
+def test_a_seed_always_draws_the_same_problems() -> None:
+    problems = drawn.draw(1, 2)
+    assert problems == drawn.draw(1, 2)
+    assert set(problems) < set(drawn.draw(1, 3))
+    assert not set(problems) & set(drawn.draw(2, 2))
+    assert Counter(p.group for p in problems) == dict.fromkeys([*drawn.FAMILIES, drawn.HUGE], 2)
+
+
+def test_drawn_problems_are_spread_as_promised() -> None:
+    problems = drawn.draw(3, 40)
+    huge = [p for p in problems if p.group == drawn.HUGE]
+    assert all(160e6 <= p.nbytes <= 240e6 and p.srcs[0].dtype == "f32" for p in huge)
+
+    places = [math.log(p.nbytes / (256 * KIB), 48 * MIB / (256 * KIB)) for p in problems[:-40]]
+    assert 0 <= min(places) <= max(places) <= 1
+    assert np.quantile(places, [0.25, 0.5, 0.75]) == pytest.approx([0.25, 0.5, 0.75], abs=0.07)
+
+    free = [p.srcs[0] for p in problems if p.group in ("transposes", "permutations")]
+    assert {src.numpy.itemsize for src in free} == {1, 2, 4}
+    assert {len(src.dims) for src in free} == {2, 3, 4, 5, 6}
+    is_round = [n // (n & -n) in (1, 3) and n not in (3, 6, 12) for src in free for n in src.dims]
+    assert np.mean(is_round) == pytest.approx(0.5, abs=0.1)
+
+
+def test_library_takes_the_drawn_problems_and_the_cliffs() -> None:
+    for problem in drawn.draw(4, 3) + select(sweep(), ["cliffs"]):
+        (dst, *_) = operation(problem).init().dsts
+        assert dst.dims == problem.dsts[0].dims
+
+
+def test_only_a_hopeless_peer_loses_its_turns() -> None:
+    def worker(name, seconds, checked):
+        turns = []
+
+        def take_turn(_):
+            turns.append(seconds)
+            return Timing(seconds, seconds, tuple(turns), "way", checked)
+
+        first = Timing(checked, checked, (), "way", checked)
+        return SimpleNamespace(name=name, prepare=lambda _: first, take_turn=take_turn)
+
+    workers = [
+        worker("ours", 0.001, checked=0.5),
+        worker("numpy", 0.001, checked=0.05),  # its first call stalled
+        worker("torch", 0.06, checked=0.06),
+        worker("onednn", 0.5, checked=0.5),
+    ]
+    outcomes = Contest(workers, {}).run(RAGGED, seconds=1, rounds=3).outcomes
+    assert [len(outcome.turns) for outcome in outcomes.values()] == [3, 3, 1, 0]
 
 
 @pytest.mark.parametrize("tag", [NCHW, "cdba", BLOCKED, "ABcd4b16a4b"])
@@ -126,6 +251,20 @@ def test_report_shows_a_wrong_peer(capsys: pytest.CaptureFixture[str]) -> None:
     assert json.loads(report.as_json())["geometric_means"]["ours/flat"] == {"group": 0.5}
 
 
+def test_summary_pools_the_families_but_not_the_one_apart(capsys) -> None:
+    report = Report(["ours", "flat", "numpy"], name_width=4, markdown=True, overall=["a", "b"])
+    cases = [("a", 0.25), ("a", 0.96), *[("b", 1)] * 7, ("b", 1 / 0.96), ("b", 4), ("apart", 0.1)]
+    for index, (group, ratio) in enumerate(cases):
+        case = result(f"p{index}", ours=1, flat=ratio / 2, numpy=ratio)
+        report.add(evolve(case, problem=evolve(case.problem, group=group)))
+    capsys.readouterr()
+    report.summarise(worst=1)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "| all | 11 | 0.50 | 0.12 p0 | | apart | 1 | 0.05 |" in printed
+    assert "| all | 11 | 1.00 | 1 | 0.25 p0 |" in printed
+    assert printed.endswith("| --- | | 0.25 | 30B | a/p0 | | 0.96 | 30B | a/p1 |")
+
+
 def test_durations_round_into_the_next_unit() -> None:
     assert list(map(duration, [9.996e-4, 1.234e-4, 5e-8])) == ["1.00 ms", "123 us", "50 ns"]
 
@@ -143,5 +282,6 @@ def test_every_case_can_be_selected_alone() -> None:
         "rope-decode",
         "collate",
     ]
+    assert [p.name for p in select(WORKLOADS, ["*rope*"], skipped=["small"])] == ["rope-prefill"]
     with pytest.raises(SystemExit, match="Nothing matches 'narow'"):
         select(WORKLOADS, ["narow"])

@@ -5,11 +5,12 @@ Nothing is allocated and no view is made while the clock runs.
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from benchmarks.contenders.base import Contender
+from benchmarks.contenders.base import Contender, UnsupportedError
 from benchmarks.contenders.views import Move, Views
 from benchmarks.problem import Array, Problem
 from benchmarks.timing import Timer, timer
@@ -25,7 +26,7 @@ class ArrayLibrary(Contender, Generic[T]):
 
     @abstractmethod
     def wrap(self, array: Array) -> T:
-        """The library's own view of the same memory."""
+        """The library's own view of the same memory. It may raise `UnsupportedError`."""
 
     @abstractmethod
     def concatenate(self, srcs: list[T], axis: int, dst: T) -> Step: ...
@@ -56,8 +57,9 @@ class ArrayLibrary(Contender, Generic[T]):
             and (arguments := views.for_concatenate())
         ):
             parts, axis, whole = arguments
-            step = self.concatenate(list(map(self.wrap, parts)), axis, self.wrap(whole))
-            recipes["concatenate"] = [step]
+            with suppress(UnsupportedError):
+                step = self.concatenate(list(map(self.wrap, parts)), axis, self.wrap(whole))
+                recipes["concatenate"] = [step]
         zeros = [self.zero(self.wrap(view)) for view in views.padding()]
         return {name: timer(_in_order(steps + zeros)) for name, steps in recipes.items()}
 
@@ -70,7 +72,8 @@ class ArrayLibrary(Contender, Generic[T]):
             yield self.copy(src, dst)
             return
         real = np.dtype(np.float64 if 8 in (move.src.itemsize, move.dst.itemsize) else np.float32)
-        stage = dst if move.dst.dtype == real else self.wrap(np.empty_like(move.src, real))
+        # Filled, so that the first call does not pay for its pages.
+        stage = dst if move.dst.dtype == real else self.wrap(np.ones_like(move.src, real))
         # The libraries do not mix 8-bit floats with other types in arithmetic.
         if cast_first or move.scale is None or move.src.dtype.name.startswith("float8"):
             yield self.copy(src, stage)

@@ -9,12 +9,13 @@ import numpy as np
 
 from benchmarks.contenders import onednn_directory
 from benchmarks.contenders.base import Contender, UnsupportedError
+from benchmarks.contenders.views import offset, strides
 from benchmarks.problem import Array, Problem, Tensor
 from benchmarks.timing import Timer, timer
 
 # From dnnl_types.h and dnnl_common_types.h.
 _CPU = _IN_ORDER = 1
-_MAX_DIMS = 12
+_Dims = c_int64 * 12
 _ARG_SRC, _ARG_DST, _ARG_MULTIPLE_SRC, _ARG_SCALES = 1, 17, 1024, 4096
 _DATA_TYPES = {"f16": 1, "bf16": 2, "f32": 3, "s32": 4, "s8": 5, "u8": 6, "f64": 7, "f8_e4m3": 10}
 
@@ -83,20 +84,31 @@ class OneDnn(Contender):
     def _scale_argument(self, slot: int, src: Tensor, attributes: c_void_p) -> _Argument:
         values = np.array(src.scale, np.float32, ndmin=1)
         self._scales.append(values)
-        mask = 1 << 1 if isinstance(src.scale, tuple) else 0
+        mask = 1 << src.scale_axis if isinstance(src.scale, tuple) else 0
         self._call("primitive_attr_set_scales_mask", attributes, slot, mask)
         return self._argument(_ARG_SCALES | slot, Tensor(values.shape, "f32", "a"), values)
 
     def _argument(self, slot: int, tensor: Tensor, buffer: Array) -> _Argument:
-        desc, address = self._describe(tensor), c_void_p(buffer.ctypes.data)
+        start = offset(tensor, [0] * len(tensor.dims)) * tensor.numpy.itemsize
+        desc, address = self._describe(tensor), c_void_p(buffer.ctypes.data + start)
         return _Argument(slot, self._create("memory", "create", desc, self._engine, address))
 
     def _describe(self, tensor: Tensor) -> c_void_p:
-        if tensor.dtype not in _DATA_TYPES or tensor.tag not in self._tags:
+        if tensor.dtype not in _DATA_TYPES or (tensor.blocks and tensor.tag not in self._tags):
             raise UnsupportedError(f"oneDNN has no {tensor.dtype} in {tensor.tag}")
-        dims = (c_int64 * _MAX_DIMS)(*tensor.dims)
-        kind, tag = _DATA_TYPES[tensor.dtype], self._tags[tensor.tag]
-        return self._create("memory_desc", "create_with_tag", len(tensor.dims), dims, kind, tag)
+        steps = {window.step for window in tensor.windows}
+        if min(steps) < 0:
+            raise UnsupportedError("oneDNN has no negative strides")
+        create = partial(self._create, "memory_desc")
+        rank, dims, kind = len(tensor.dims), _Dims(*tensor.dims), _DATA_TYPES[tensor.dtype]
+        if not tensor.blocks:
+            return create("create_with_strides", rank, dims, kind, _Dims(*strides(tensor)))
+        if not tensor.view:
+            return create("create_with_tag", rank, dims, kind, self._tags[tensor.tag])
+        if steps != {1}:
+            raise UnsupportedError("oneDNN's only view of a blocked layout is a crop")
+        # The argument's address holds the offset.
+        return create("create_submemory", self._describe(tensor.parent), dims, _Dims())
 
     def _create(self, kind: str, constructor: str, *arguments: object) -> c_void_p:
         handle = c_void_p()

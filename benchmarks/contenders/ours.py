@@ -1,7 +1,6 @@
 """This library: `execute`, validation included, on a primitive that was built beforehand."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -21,7 +20,7 @@ class Ours(Contender):
 
     def ways(self, problem: Problem, srcs: list[Array], dsts: list[Array]) -> dict[str, Timer]:
         try:
-            pd = _operation(problem).init()
+            pd = operation(problem).init()
         except primitives.Unimplemented as refusal:
             raise UnsupportedError(str(refusal)) from refusal
         inputs = list(map(_argument, problem.srcs, srcs))
@@ -38,12 +37,15 @@ class OursSplitting(Ours):
     """Runs each concat backwards."""
 
     def restate(self, problem: Problem) -> Problem:
-        if problem.op != "concat" or problem.converts:
-            raise UnsupportedError("only a concat that keeps its values can be undone")
+        if problem.op != "concat" or problem.converts or any(src.view for src in problem.srcs):
+            raise UnsupportedError("only a dense concat that keeps its values can be undone")
         return problem.undone()
 
 
-def _operation(problem: Problem) -> Any:
+def operation(
+    problem: Problem,
+) -> primitives.ConcatDesc | primitives.SplitDesc | primitives.ReorderDesc:
+    """The library's descriptor of the problem."""
     srcs, dsts = list(map(_describe, problem.srcs)), list(map(_describe, problem.dsts))
     quants = list(map(_quantization, problem.srcs))
     match problem.op:
@@ -56,7 +58,16 @@ def _operation(problem: Problem) -> Any:
 
 
 def _describe(tensor: Tensor) -> MemoryDesc:
-    return MemoryDesc(tensor.dims, tensor.dtype, tensor.tag)
+    parent = MemoryDesc(tensor.parent.dims, tensor.dtype, tensor.tag)
+    if not tensor.view:
+        return parent
+    return MemoryDesc(
+        tensor.dims,
+        tensor.dtype,
+        [stride * window.step for stride, window in zip(parent.strides, tensor.view, strict=True)],
+        inner_blocks=parent.inner_blocks,
+        offset=parent.offset_of(tensor.locate([0] * parent.ndim)),
+    )
 
 
 def _quantization(tensor: Tensor) -> Quantization | None:
@@ -64,12 +75,10 @@ def _quantization(tensor: Tensor) -> Quantization | None:
         return None
     # Rounded to f32 beforehand, so that f64 arithmetic uses the same values as the model's.
     scale = np.array(tensor.scale, np.float32)
-    return Quantization(scale.tolist(), axis=1 if scale.ndim else None)
+    return Quantization(scale.tolist(), axis=tensor.scale_axis if scale.ndim else None)
 
 
 def _argument(tensor: Tensor, buffer: Array) -> Array | Memory:
     """A NumPy array, as most callers have, unless the layout is beyond one."""
-    if tensor.blocks:
-        return Memory(_describe(tensor), buffer)
-    stored = buffer.view(tensor.numpy).reshape([tensor.dims[dim] for dim in tensor.order])
-    return stored.transpose(np.argsort(tensor.order))
+    memory = Memory(_describe(tensor), buffer)
+    return memory if tensor.blocks else np.asarray(memory)

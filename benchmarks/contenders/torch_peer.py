@@ -1,11 +1,16 @@
 """PyTorch in eager mode, with `out=`."""
 
+from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import torch
+from attrs import evolve
 from torch import Tensor
 
 from benchmarks.contenders.array_library import ArrayLibrary, Step
+from benchmarks.contenders.base import UnsupportedError
+from benchmarks.contenders.views import Move
 from benchmarks.problem import Array
 
 
@@ -16,6 +21,8 @@ class PyTorch(ArrayLibrary[Tensor]):
         self.version = f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads"
 
     def wrap(self, array: Array) -> Tensor:
+        if _flipped_axes(array):
+            raise UnsupportedError("PyTorch has no negative strides")
         # from_numpy knows neither bf16 nor f8, so those cross as integers.
         bits = array if array.dtype.isbuiltin == 1 else array.view(f"i{array.itemsize}")
         return torch.from_numpy(bits).view(getattr(torch, array.dtype.name))
@@ -34,3 +41,20 @@ class PyTorch(ArrayLibrary[Tensor]):
 
     def zero(self, dst: Tensor) -> Step:
         return dst.zero_
+
+    def _assign(self, move: Move, cast_first: bool) -> Iterator[Step]:
+        """A flip is `torch.flip`, which cannot help allocating, and then the rest."""
+        if not (axes := _flipped_axes(move.src)):
+            yield from super()._assign(move, cast_first)
+            return
+        copies = move.src.dtype == move.dst.dtype and move.scale is None
+        flipped = move.dst if copies else np.ones_like(move.src)
+        bits = f"i{flipped.itemsize}"  # flip lacks some of the types
+        src, dst = (self.wrap(x.view(bits)) for x in (np.flip(move.src, axes), flipped))
+        yield lambda: dst.copy_(torch.flip(src, axes))
+        if not copies:
+            yield from super()._assign(evolve(move, src=flipped), cast_first)
+
+
+def _flipped_axes(array: Array) -> list[int]:
+    return [axis for axis, stride in enumerate(array.strides) if stride < 0]

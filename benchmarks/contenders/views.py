@@ -38,7 +38,7 @@ class Views:
         self._srcs = list(zip(problem.srcs, srcs, strict=True))
         self._dsts = list(zip(problem.dsts, dsts, strict=True))
         self._origin = [0] * len(problem.srcs[0].dims)
-        self._joined = (problem.srcs if problem.op == "split" else problem.dsts)[0]
+        self._joined = (problem.srcs if problem.op == "split" else problem.dsts)[0].parent
         # For each dim, the distances at which some tensor starts a new block, the largest first.
         self._steps = [
             sorted({1}.union(*(_block_steps(t, dim) for t in problem.srcs + problem.dsts)))[::-1]
@@ -110,7 +110,9 @@ def _cut(dim: int, size: int, shift: int, steps: list[int]) -> list[tuple[int, l
 
 
 def offset(tensor: Tensor, index: Sequence[int]) -> int:
-    """Where an element lies, in elements."""
+    """Where an element lies in the buffer, in elements."""
+    if tensor.view:
+        return offset(tensor.parent, tensor.locate(index))
     rest, position, stride = list(index), 0, 1
     counts = [n // math.prod(tensor.blocks_of(d)) for d, n in enumerate(tensor.padded_dims)]
     for dim, size in reversed(tensor.blocks):
@@ -123,20 +125,27 @@ def offset(tensor: Tensor, index: Sequence[int]) -> int:
     return position
 
 
+def strides(tensor: Tensor) -> list[int]:
+    """In elements, for a tensor without blocks."""
+    return [_stride(tensor, Axis(dim, 1, size)) for dim, size in enumerate(tensor.dims)]
+
+
 def _stride(tensor: Tensor, axis: Axis) -> int:
-    return offset(tensor, [axis.step * (dim == axis.dim) for dim in range(len(tensor.dims))])
+    parent, dims = tensor.parent, range(len(tensor.dims))
+    dense = offset(parent, [axis.step * (dim == axis.dim) for dim in dims])
+    return dense * tensor.windows[axis.dim].step
 
 
 def _view(tensor: Tensor, buffer: Array, start: Sequence[int], axes: list[Axis]) -> Array:
     item = tensor.numpy.itemsize
-    shape, strides = [a.size for a in axes], [item * _stride(tensor, a) for a in axes]
-    return np.ndarray(shape, tensor.numpy, buffer.data, item * offset(tensor, start), strides)
+    shape, steps = [a.size for a in axes], [item * _stride(tensor, a) for a in axes]
+    return np.ndarray(shape, tensor.numpy, buffer.data, item * offset(tensor, start), steps)
 
 
 def _scale(tensor: Tensor, start: Sequence[int], axes: list[Axis]) -> Array | None:
     if tensor.scale == 1:
         return None
     scales = tensor.scales()[tuple(slice(at, None) for at in start)]
-    strides = [scales.strides[axis.dim] * axis.step for axis in axes]
-    shape = [axis.size if stride else 1 for axis, stride in zip(axes, strides, strict=True)]
-    return as_strided(scales, shape, strides).copy()
+    steps = [scales.strides[axis.dim] * axis.step for axis in axes]
+    shape = [axis.size if step else 1 for axis, step in zip(axes, steps, strict=True)]
+    return as_strided(scales, shape, steps).copy()
