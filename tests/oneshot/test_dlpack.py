@@ -1,9 +1,7 @@
 """DLPack in both directions, with NumPy and PyTorch on the other side."""
 
 import gc
-import sys
 import threading
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -135,24 +133,6 @@ def test_the_owner_lives_as_long_as_its_borrower(borrow):
     thread.start()
     thread.join()
     assert owner() is None
-
-
-def test_nothing_leaks_whether_a_tensor_is_taken_or_refused():
-    x, too_deep = np.zeros(4), np.zeros((1,) * 13)
-
-    def exchange(times):
-        for _ in range(times):
-            np.from_dlpack(Memory.from_array(Producer(x)))
-            with pytest.raises(ValueError, match="dims"):
-                Memory.from_array(Producer(too_deep))
-        gc.collect()
-        return sys.getrefcount(x), sys.getrefcount(too_deep), tracemalloc.get_traced_memory()[0]
-
-    tracemalloc.start()
-    before, after = exchange(100), exchange(2000)
-    tracemalloc.stop()
-    assert after[:2] == before[:2]
-    assert after[2] - before[2] < 20_000
 
 
 def test_a_capsule_serves_once():

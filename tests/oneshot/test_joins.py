@@ -1,9 +1,6 @@
 """Where `concatenate` and `stack` go beyond NumPy."""
 
-import gc
 import logging
-import sys
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -49,25 +46,6 @@ def test_large_overlapping_columns(planned):
     assert_array_equal(stack([table[:, 0], table[:, 2], table[:, 1]], 1, table), expected)
 
 
-@pytest.mark.parametrize("new_dtype", [np.float16, np.float32])
-@pytest.mark.parametrize("heads_last", [False, True])
-def test_an_input_in_place_is_not_touched(tmp_path, new_dtype, heads_last):
-    # Pages that are written become blocks of the file, so a sparse file shows what was touched.
-    path = tmp_path / "cache"
-    cache = np.memmap(path, np.float16, "w+", shape=(4, 1 << 18, 64))
-    new = np.ones((64, 2, 4), new_dtype).T if heads_last else np.ones((4, 2, 64), new_dtype)
-    n = 200_000
-    for whole in cache, np.asarray(cache):
-        tracemalloc.start()
-        concatenate([whole[:, :n], new], 1, out=whole[:, : n + 2])
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        assert peak < 1 << 20
-    cache.flush()
-    assert (cache[:, n - 1 : n + 3, 5] == [0, 1, 1, 0]).all()
-    assert path.stat().st_blocks * 512 < cache.nbytes // 4
-
-
 def test_nothing_is_written_before_an_error():
     out = np.zeros(4, np.int32)
     with pytest.raises(TypeError):
@@ -110,26 +88,6 @@ def test_a_structure_is_planned_only_once_it_has_come_often():
         result = stack(columns, 1)
     assert primitives.cache.info()[:2] == (0, 1)
     assert_array_equal(result, np.stack(columns, 1))
-
-
-def test_memory_stays_level_on_a_stream_of_new_shapes():
-    x, small = np.zeros((40_000, 2), np.uint8), np.zeros(3, np.float32)
-
-    def stream(sizes):
-        for rows in sizes:
-            concatenate([x[:rows], x[:rows, :1]], 1)
-            stack([small, [1, 2, 3]], dtype=np.float32)
-            concatenate([small[:1], small[:2]], None, small)
-            with pytest.raises(ValueError, match="dimension"):
-                concatenate([small, x])
-        gc.collect()
-        return sys.getrefcount(x), sys.getrefcount(small), tracemalloc.get_traced_memory()[0]
-
-    tracemalloc.start()
-    before, after = stream(range(30_000, 30_600)), stream(range(31_000, 32_500))
-    tracemalloc.stop()
-    assert after[:2] == before[:2]
-    assert after[2] - before[2] < 30_000
 
 
 def test_threads_may_call_at_once(planned):

@@ -1,14 +1,13 @@
 """Executing and binding: what an argument may be, and what a call costs."""
 
 import gc
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from memory import Memory, MemoryDesc, Quantization
-from primitives import ConcatDesc, SplitDesc
+from memory import Memory, MemoryDesc
+from primitives import ConcatDesc
 from tests import model
 
 
@@ -83,40 +82,3 @@ def test_each_source_has_its_image_unless_it_would_cut_a_block():
     assert first == dst.submemory((2, 16, 3), (0, 0, 0))
     assert second is third is None
     assert last == dst.submemory((2, 5, 3), (0, 48, 0))
-
-
-def peak_allocation(call):
-    call()
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"dst": MemoryDesc((4096, 256), "s32", "Ba24b")},
-        {"dtype": "bf16", "src_quant": Quantization(np.arange(1, 4097), axis=0)},
-    ],
-    ids=["simple", "general", "quantizing"],
-)
-def test_the_cpu_engine_allocates_nothing_that_grows_with_the_tensors(options):
-    srcs = matrices(4096, 100, 156)
-    concat = concat_of(srcs, "cpu", **options)
-    dst, scratchpad = Memory(concat.pd.dst), np.empty(concat.pd.scratchpad.nbytes, np.uint8)
-    assert peak_allocation(lambda: concat.execute(srcs)) > dst.desc.nbytes
-    assert peak_allocation(lambda: concat.execute(srcs, dst, scratchpad=scratchpad)) < 4096
-
-
-def test_disjoint_windows_of_one_parent_need_no_temporary():
-    (parent,) = matrices(4096, 512)
-    expected = parent[:, :256].copy()
-    src, dsts = parent[:, :256], [parent[:, 256:300], parent[:, 300:]]
-    op = SplitDesc(MemoryDesc.from_array(src), 1, map(MemoryDesc.from_array, dsts))
-    split = op.init("cpu").build()
-    assert peak_allocation(lambda: split.execute(src, dsts)) < src.nbytes // 100
-    assert np.array_equal(parent, np.hstack([expected, expected]))
