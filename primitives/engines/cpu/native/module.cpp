@@ -24,7 +24,13 @@ using RunFields = std::tuple<Index, Index, Index, Index, Index, Indices, Indices
 using LoopFields = std::array<Index, 5>;
 using ScaleFields = std::tuple<Index, Index, Indices, Indices>;
 
-Run to_run(RunFields& fields) { return std::make_from_tuple<Run>(std::move(fields)); }
+// Before version 16, Clang's std::make_from_tuple cannot make an aggregate.
+template <class T, class Fields>
+T from_fields(Fields fields) {
+  return std::apply([](auto&... field) { return T{std::move(field)...}; }, fields);
+}
+
+Run to_run(RunFields& fields) { return from_fields<Run>(std::move(fields)); }
 
 std::vector<Run> to_runs(std::vector<RunFields>& fields) {
   std::vector<Run> runs;
@@ -156,7 +162,7 @@ void bind_builder(nb::module_& m) {
           "convert",
           [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, int from, int to,
              std::optional<ScaleFields> scales) {
-            const ScaleWalk walk = scales ? std::make_from_tuple<ScaleWalk>(*scales) : ScaleWalk{};
+            const ScaleWalk walk = scales ? from_fields<ScaleWalk>(*scales) : ScaleWalk{};
             add_convert(self.sweep(), to_run(run), to_cell(loops, rows_at), to_type(from),
                         to_type(to), scales ? &walk : nullptr);
           },

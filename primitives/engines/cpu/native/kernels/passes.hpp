@@ -96,7 +96,7 @@ INLINE To cast(From x) {
   } else if constexpr (std::is_floating_point_v<To>) {
     return To(x);
   } else if constexpr (std::is_floating_point_v<From>) {
-    constexpr double lowest = Integer<To>::lowest, limit = Integer<To>::highest + 1.0;
+    constexpr double lowest = Integer<To>::lowest, limit = double(Integer<To>::highest) + 1;
     const double whole = __builtin_nearbyint(x == x ? x : 0.0);
     const double within = whole > lowest ? (whole < limit ? whole : 0.0) : lowest;
     return whole >= limit ? Integer<To>::highest : To(within);
