@@ -25,6 +25,15 @@ class MallocInfo(ctypes.Structure):
     _fields_ = (("counts", ctypes.c_size_t * 10),)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """Each reading collects garbage, and would search all that the other tests have left."""
+    gc.collect()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 def footprint():
     """Python's live blocks, the bytes that malloc has handed out, and some reference counts."""
     if not (mallinfo := getattr(ctypes.CDLL(None), "mallinfo2", None)):
