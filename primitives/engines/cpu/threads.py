@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import sys
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -12,11 +13,11 @@ from typing import SupportsIndex
 
 from memory.checks import integer
 from primitives.engines.cpu import _tensor_primitives as native
-from primitives.engines.cpu.data_loaders import follow_data_loaders
 
 
 def get_num_threads() -> int:
     """The most threads that one execution on the CPU uses, the caller's included."""
+    _follow_data_loader()
     return native.get_num_threads()
 
 
@@ -25,6 +26,7 @@ def set_num_threads(n: SupportsIndex) -> None:
     n = integer("n", n)
     if n < 1:
         raise ValueError(f"n is {n}, but the work takes 1 thread or more")
+    _follow_data_loader()
     native.set_num_threads(min(n, native.MAX_THREADS))
 
 
@@ -61,6 +63,35 @@ def _text(file: Path) -> str:
     return ""
 
 
+#: Whether this process is a worker of PyTorch's `DataLoader`, once it can tell.
+_is_worker: bool | None = None
+
+
+def _follow_data_loader() -> None:
+    """Drop to one thread in a worker, as PyTorch does. Nothing announces one, so it is asked."""
+    global _is_worker
+    if _is_worker is not None:
+        return
+    # A spawned process becomes a worker only after it has loaded its script and its task.
+    if not getattr(_call("multiprocessing", "current_process"), "_inheriting", False):
+        _is_worker = _call("torch.utils.data", "get_worker_info") is not None
+        native.set_prelude(None)
+        if _is_worker:
+            native.set_num_threads(1)
+
+
+def _call(module: str, function: str) -> object:
+    """None unless something else has imported the module."""
+    return getattr(sys.modules.get(module), function, lambda: None)()
+
+
+def _ask_anew() -> None:
+    global _is_worker
+    if not _is_worker:  # A worker's own child keeps the limit that the user may have set there.
+        _is_worker = None
+        native.set_prelude(_follow_data_loader)
+
+
 def _register_with_threadpoolctl() -> None:
     try:
         import threadpoolctl
@@ -84,6 +115,7 @@ def _register_with_threadpoolctl() -> None:
     threadpoolctl.register(Controller)
 
 
-set_num_threads(default_num_threads())
+native.set_num_threads(min(default_num_threads(), native.MAX_THREADS))
+_ask_anew()
+os.register_at_fork(after_in_child=_ask_anew)
 _register_with_threadpoolctl()
-follow_data_loaders()

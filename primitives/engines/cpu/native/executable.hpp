@@ -58,8 +58,13 @@ class Executable {
 class WithoutGil {
  public:
   explicit WithoutGil(Index nbytes) {
-    if (nbytes >= 64 << 10) released_.emplace();
+    if (nbytes < 64 << 10) return;
+    if (prelude && !prelude.is_none()) prelude();
+    released_.emplace();
   }
+
+  // Python's last word on the number of threads, or None. No reference to it is ever released.
+  static inline nb::handle prelude;
 
  private:
   std::optional<nb::gil_scoped_release> released_;

@@ -212,5 +212,6 @@ NB_MODULE(_tensor_primitives, m) {
   m.def("set_parallel_for", [](std::uintptr_t address) {
     set_parallel_for(reinterpret_cast<PrimitivesParallelFor>(address));
   });
+  m.def("set_prelude", [](nb::object f) { WithoutGil::prelude = f.release(); }, nb::arg().none());
   m.def("wakeups", wakeups);
 }

@@ -1,11 +1,9 @@
 #include "openmp.hpp"
 
 #include <pthread.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstdint>
-#include <exception>
 
 #include "pool.hpp"
 
@@ -62,27 +60,6 @@ class Loan {
   const PrimitivesParallelFor before_;
 };
 
-// Answers True, False, or None to be asked again. Never released, since a job may ask at exit.
-PyObject* is_worker = nullptr;
-
-void drop_threads_if_worker() {
-  PyGILState_STATE state;
-  PyObject* answer;
-  try {
-    state = PyGILState_Ensure();
-    answer = PyObject_CallNoArgs(is_worker);
-  } catch (...) {
-    for (;;) pause();  // Python is ending a daemon thread: see `without_gil`.
-  }
-  const std::exception_ptr failure = answer ? nullptr : std::make_exception_ptr(nb::python_error());
-  // Of several threads that ask at once, only the first may set the limit.
-  if (answer && answer != Py_None && set_limit_hook(nullptr) && answer == Py_True)
-    tensor_primitives_set_num_threads(1);
-  Py_XDECREF(answer);
-  PyGILState_Release(state);
-  if (failure) std::rethrow_exception(failure);
-}
-
 }  // namespace
 
 void bind_openmp(nb::module_& m) {
@@ -95,10 +72,6 @@ void bind_openmp(nb::module_& m) {
     team.threads = threads;
     const Loan loan;
     return work(*args);
-  });
-  m.def("ask_if_worker", [](nb::callable question) {
-    is_worker = question.release().ptr();
-    set_limit_hook(drop_threads_if_worker);
   });
 }
 

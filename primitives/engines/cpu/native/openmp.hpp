@@ -1,5 +1,4 @@
-// Lends jobs to the OpenMP runtime that a framework has loaded, without linking against it,
-// and drops to one thread in the framework's worker processes.
+// Lends jobs to the OpenMP runtime that a framework has loaded, without linking against it.
 #pragma once
 
 #include <nanobind/nanobind.h>

@@ -25,15 +25,9 @@ constexpr Index kLeastChunk = 32 << 10, kLargestChunk = 1 << 20;
 constexpr auto kSpin = std::chrono::microseconds(60);
 
 std::atomic<int> thread_limit{1};
-std::atomic<LimitHook> limit_hook{nullptr};
 std::atomic<PrimitivesParallelFor> foreign_parallel_for{nullptr};
 thread_local PrimitivesParallelFor parallel_for_of_thread = nullptr;
 std::atomic<Index> woken{0};
-
-std::atomic<int>& settled_limit() {
-  if (const LimitHook hook = limit_hook) hook();
-  return thread_limit;
-}
 
 int current_core() {
 #if defined(__linux__)
@@ -232,12 +226,10 @@ PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_
   return std::exchange(parallel_for_of_thread, parallel_for);
 }
 
-LimitHook set_limit_hook(LimitHook hook) { return limit_hook.exchange(hook); }
-
 Index wakeups() { return woken; }
 
 void share(Index cost, Work work, const void* context, Equip equip) {
-  if (cost < 2 * kSpinningShare || settled_limit() == 1) return work(context, 0, cost);
+  if (cost < 2 * kSpinningShare || thread_limit == 1) return work(context, 0, cost);
   PrimitivesParallelFor parallel_for = parallel_for_of_thread;
   if (parallel_for || (parallel_for = foreign_parallel_for)) {
     const int threads = int(std::min<Index>(cost / kSpinningShare, thread_limit));
@@ -251,8 +243,8 @@ void share(Index cost, Work work, const void* context, Equip equip) {
 
 }  // namespace primitives
 
-int tensor_primitives_get_num_threads() { return primitives::settled_limit(); }
+int tensor_primitives_get_num_threads() { return primitives::thread_limit; }
 
 void tensor_primitives_set_num_threads(int n) {
-  primitives::settled_limit() = std::clamp(n, 1, primitives::kMaxThreads);
+  primitives::thread_limit = std::clamp(n, 1, primitives::kMaxThreads);
 }

@@ -25,10 +25,6 @@ void set_parallel_for(PrimitivesParallelFor parallel_for);
 // The same for jobs that the calling thread starts, ahead of the above. Returns the last one set.
 PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_for);
 
-// Runs before each use or change of the limit on threads, and may set it. Returns the last one set.
-using LimitHook = void (*)();
-LimitHook set_limit_hook(LimitHook hook);
-
 // Work cannot fail, since other threads are in the middle of it.
 using Work = void (*)(const void* context, Index begin, Index end) noexcept;
 // Gives this thread what the work needs, if it can.
