@@ -15,10 +15,12 @@ execute_process(
 
 set(native primitives/engines/cpu/native)
 
-file(GLOB sources CONFIGURE_DEPENDS ${native}/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${native}/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/kernels\\.cpp$")
 
 # threadpoolctl finds the library by this file name.
 nanobind_add_module(_tensor_primitives NOMINSIZE ${sources})
+target_include_directories(_tensor_primitives PRIVATE ${native})
 target_include_directories(_tensor_primitives SYSTEM PRIVATE "${numpy_include}")
 target_compile_options(_tensor_primitives PRIVATE -Wall -Wextra)
 target_link_libraries(_tensor_primitives PRIVATE Threads::Threads)
@@ -41,13 +43,13 @@ else()
   add_kernels(portable)
 endif()
 
-install(TARGETS _tensor_primitives LIBRARY DESTINATION primitives/engines/cpu)
+install(TARGETS _tensor_primitives LIBRARY DESTINATION ${native})
 
-add_subdirectory(memory/native)
+add_subdirectory(memory/interop/native)
 
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   foreach(extension _tensor_primitives _exchange)
-    target_sources(${extension} PRIVATE ${PROJECT_SOURCE_DIR}/memory/native/daemon.cpp)
+    target_sources(${extension} PRIVATE ${PROJECT_SOURCE_DIR}/memory/interop/native/daemon.cpp)
     target_link_options(${extension} PRIVATE LINKER:--wrap=__gxx_personality_v0)
   endforeach()
 endif()

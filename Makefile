@@ -11,7 +11,7 @@ EDITABLE := SKBUILD_BUILD_DIR=$(VENV)/build $(PIP) --no-build-isolation --editab
 
 TORCH := torch==2.13.0
 CONDA ?= $(firstword $(foreach name,micromamba conda,$(shell command -v $(name))))
-NATIVE := $(shell find memory/native primitives/engines/cpu/native)
+NATIVE := $(shell find memory/interop/native primitives/engines/cpu/native)
 CXX_SOURCES = $(shell find memory primitives benchmarks tests -name '*.[ch]pp' -o -name '*.h')
 
 .PHONY: demo test test-all bench gpu-check package-check lint
@@ -53,6 +53,7 @@ lint: $(VENV)/.with-lint
 	$(BIN)/ruff format --check .
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Set-up. An empty file records each step that has succeeded.
 

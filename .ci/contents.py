@@ -7,7 +7,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
-EXTENSIONS = {"memory/_exchange.so", "primitives/engines/cpu/_tensor_primitives.so"}
+EXTENSIONS = {"memory/interop/_exchange.so", "primitives/engines/cpu/native/_tensor_primitives.so"}
 
 
 def checked_out(*paths):
@@ -35,7 +35,7 @@ def main(sdist, wheel):
     metadata = {
         f".dist-info/{name}" for name in ("METADATA", "RECORD", "WHEEL", "licenses/LICENSE")
     }
-    installed = {name for name in packages if "/native/" not in name}
+    installed = {name for name in packages if not name.endswith((".cpp", ".hpp", ".txt"))}
     faults += differences(wheel, found, installed | EXTENSIONS | metadata)
     return "\n".join(faults) or 0
 

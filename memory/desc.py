@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import reprlib
@@ -11,8 +12,7 @@ from typing import Any, SupportsIndex
 import attrs
 import numpy as np
 
-from memory import footprints, views
-from memory.checks import (
+from memory.common.checks import (
     MAX_BLOCKS,
     MAX_BYTES,
     MAX_DIMS,
@@ -22,12 +22,22 @@ from memory.checks import (
     integer,
     integers,
 )
+from memory.common.lazy import cached_property
+from memory.drawing.grid import Grid, grid
 from memory.drawing.svg import as_svg
 from memory.drawing.text import as_text
 from memory.dtypes import DataType, DataTypeLike
-from memory.layout import block_sizes, dense_strides, digits, outer_dims, place, stride_order
-from memory.lazy import cached_property
-from memory.tags import Blocks, parse_tag, spell_tag
+from memory.geometry import footprints, views
+from memory.geometry.layout import (
+    block_sizes,
+    dense_strides,
+    digits,
+    outer_dims,
+    place,
+    stride_order,
+)
+from memory.geometry.tags import Blocks, parse_tag, spell_tag
+from memory.interop import dlpack
 
 
 @attrs.frozen(init=False, repr=False, slots=False)
@@ -131,23 +141,27 @@ class MemoryDesc:
     @classmethod
     def from_array(cls, x: Any) -> MemoryDesc:
         """The layout of a NumPy array or DLPack tensor. The offset counts from its lowest byte."""
-        if not isinstance(x, np.ndarray):
-            from memory.memory import Memory  # That module builds on this one.
+        if isinstance(x, np.ndarray):
+            return cls._strided(x.shape, x.strides, x.dtype)
+        if isinstance(desc := getattr(x, "desc", None), MemoryDesc):
+            return desc
+        return cls._strided(*dlpack.consume(x, None).layout)
 
-            return (x if isinstance(x, Memory) else Memory.from_array(x)).desc
-        dtype, x = DataType(x.dtype), np.atleast_1d(x)
-        strides, offset = [], 0
-        for dim, (n, nbytes) in enumerate(zip(x.shape, x.strides, strict=True)):
-            stride, rest = divmod(nbytes, dtype.itemsize)
-            if rest and n > 1 and x.size:
+    @classmethod
+    @functools.lru_cache(256)  # Callers bring the same few layouts again and again.
+    def _strided(cls, dims: Ints, steps: Ints | None, dtype: np.dtype[Any]) -> MemoryDesc:
+        """The layout of an array whose strides are `steps` bytes."""
+        if not dims or steps is None:
+            return cls(dims or (1,), dtype)
+        itemsize = DataType(dtype).itemsize
+        for dim, (n, step) in enumerate(zip(dims, steps, strict=True)):
+            if step % itemsize and n > 1 and all(dims):
                 raise ValueError(
-                    f"dim {dim} has a stride of {nbytes} bytes, which is not a whole number "
-                    f"of {dtype.itemsize}-byte elements. Describe a copy, as x.copy() makes"
+                    f"dim {dim} has a stride of {step} bytes, which is not a whole number "
+                    f"of {itemsize}-byte elements. Describe a copy, as x.copy() makes"
                 )
-            strides.append(stride)
-            if stride < 0 and x.size:
-                offset -= (n - 1) * stride
-        return cls(x.shape, dtype, strides, offset=offset)
+        strides = [step // itemsize for step in steps]
+        return cls(dims, dtype, strides, offset=-footprints.reach(dims, strides, 1)[0])
 
     # Queries
 
@@ -263,13 +277,18 @@ class MemoryDesc:
 
     def draw(self) -> str:
         """The buffer as text, in address order: each element's index, blocks and padding."""
-        return as_text(self)
+        return as_text(self._grid())
 
     def svg(self) -> str:
         """The same picture as an SVG document. A notebook shows it for the descriptor itself."""
-        return as_svg(self)
+        return as_svg(self._grid())
 
     _repr_svg_ = svg
+
+    def _grid(self) -> Grid:
+        padded = f", padded to {'x'.join(map(str, self.padded_dims))}"
+        title = f"{self}{padded * (self.padded_dims != self.dims)}: {self.nbytes:,} bytes"
+        return grid(title, self.dims, self.strides, self.inner_blocks, self.offset)
 
     def __str__(self) -> str:
         layout = self.tag or f"strides={self.strides}"

@@ -8,8 +8,11 @@ from typing import Any, SupportsIndex
 import attrs
 import numpy as np
 
-from memory import dlpack
-from memory.buffers import (
+from memory.common.checks import Array, integer
+from memory.desc import MemoryDesc
+from memory.geometry.footprints import reach
+from memory.interop import dlpack
+from memory.interop.buffers import (
     FENCES,
     HOST,
     DeviceBuffer,
@@ -19,13 +22,7 @@ from memory.buffers import (
     array_at,
     span_of,
 )
-from memory.checks import integer
-from memory.desc import MemoryDesc
-from memory.dtypes import Array
-from memory.footprints import reach
-
-_MAX_DESCRIBED = 256
-_described: dict[object, MemoryDesc] = {}
+from memory.interop.dlpack import ExchangeError
 
 
 @attrs.frozen(init=False, repr=False, eq=False, slots=False)
@@ -87,11 +84,14 @@ class Memory:
         A producer on a device is told `stream`, in DLPack's terms, as the one that will use it.
         """
         if isinstance(x, np.ndarray):
-            desc = _describe(x)
+            desc = MemoryDesc.from_array(x)
             return cls._of(desc, span_of(x, *desc.reach))
-        if not dlpack.is_producer(x):
-            raise TypeError(f"expected a NumPy array or a DLPack tensor, not {type(x).__name__}")
-        return cls._of(*dlpack.consume(x, stream))
+        layout, origin, device, owner, readonly, guard = dlpack.consume(x, stream)
+        desc = MemoryDesc._strided(*layout)
+        ptr, nbytes = origin + desc.reach[0], desc.nbytes
+        if device == HOST:
+            return cls._of(desc, array_at(ptr, (nbytes,), owner=owner, readonly=readonly), guard)
+        return cls._of(desc, DeviceBuffer(ptr, nbytes, device, owner, readonly), guard)
 
     @classmethod
     def from_pointer(
@@ -166,24 +166,28 @@ class Memory:
     ) -> Any:
         self._require_in_place()
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            raise dlpack.ExchangeError(f"memory on {self.device} is not on device {dl_device}")
+            raise ExchangeError(f"memory on {self.device} is not on device {dl_device}")
         if copy and self.device != HOST:
-            raise dlpack.ExchangeError(f"memory on {self.device} is only lent, and never copied")
+            raise ExchangeError(f"memory on {self.device} is only lent, and never copied")
         if self.device == HOST and stream not in (None, -1):
             raise ValueError(f"stream is {stream!r}, but host memory takes None")
-        dlpack.require_safe_for(sys._getframe().f_back, self.desc)
+        desc = self.desc
+        if not desc.is_plain:
+            raise ExchangeError(
+                f"{desc} is blocked, and a DLPack tensor cannot be: reorder it first"
+            )
+        # Other consumers view such a tensor, but PyTorch aborts the process.
+        if desc.reach[0] < 0 and dlpack.is_pytorch(sys._getframe().f_back):
+            raise ExchangeError(
+                f"{desc} has a negative stride, and PyTorch has none: reorder it first"
+            )
         if fence := FENCES.get(self.device):
             fence(stream)
-        lent = _restore(self.desc, self.buffer[: self.desc.nbytes]) if copy else self
-        return dlpack.produce(
-            lent.desc,
-            lent.origin,
-            lent.device,
-            lent,
-            versioned=max_version is not None and max_version[0] >= 1,
-            readonly=lent.readonly,
-            copied=bool(copy),
-        )
+        lent = _restore(desc, self.buffer[: desc.nbytes]) if copy else self
+        layout = desc.dims, tuple([s * desc.dtype.itemsize for s in desc.strides]), desc.dtype.numpy
+        loan = dlpack.Loan(layout, lent.origin, lent.device, lent, lent.readonly, None)
+        versioned = max_version is not None and max_version[0] >= 1
+        return dlpack.produce(loan, versioned=versioned, copied=bool(copy))
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._require_host("cannot be pickled")
@@ -200,16 +204,6 @@ class Memory:
     def _require_in_place(self) -> None:
         if self._guard:
             self._guard()
-
-
-def _describe(x: Array) -> MemoryDesc:
-    """Callers bring the same few layouts again and again, and a descriptor takes microseconds."""
-    key = x.shape, x.strides, x.dtype
-    if (desc := _described.get(key)) is None:
-        if len(_described) >= _MAX_DESCRIBED:
-            _described.clear()
-        desc = _described[key] = MemoryDesc.from_array(x)
-    return desc
 
 
 def _restore(desc: MemoryDesc, data: Array) -> Memory:

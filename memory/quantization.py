@@ -10,8 +10,7 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from memory.checks import integer, require_unmasked
-from memory.dtypes import Array
+from memory.common.checks import Array, integer, require_unmasked
 
 Values: TypeAlias = float | tuple[float, ...]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, SupportsIndex
 
-from memory.buffers import ALIGNMENT
-from memory.checks import integer
+from memory.common.checks import Array, integer
 from memory.desc import MemoryDesc
-from memory.dtypes import Array, DataType
+from memory.dtypes import DataType
+from memory.interop.buffers import ALIGNMENT
 from memory.memory import Memory
 
 

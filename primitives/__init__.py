@@ -1,11 +1,16 @@
 """Concat, split and reorder tensors of any layout and type, at the speed of a plain copy."""
 
-# The host's engines are imported now, because a fork during a later import would inherit its lock.
+import sys as _sys
+
 from memory import Quantization
 from primitives import plan
-from primitives.bound import Bound
-from primitives.caching import cache
+from primitives.dispatch.caching import cache
+from primitives.dispatch.operation import OpDesc, register_implementation
+from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.engine import Call, Engine, Kernel, get_engine
+from primitives.engine.stream import Stream
+
+# The host's engines are imported now, because a fork during a later import would inherit its lock.
 from primitives.engines import reference as _reference  # noqa: F401
 from primitives.engines.cpu import engine as _cpu  # noqa: F401
 from primitives.engines.cpu.parallel_for import ParallelFor, set_parallel_for
@@ -14,16 +19,14 @@ from primitives.errors import EngineUnavailable, Unimplemented
 from primitives.oneshot.joins import concatenate, stack
 from primitives.oneshot.ragged import stack_padded
 from primitives.oneshot.relayout import reorder
-from primitives.operation import OpDesc, register_implementation
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
-from primitives.ops.general import General
+from primitives.ops.impl.general import General
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
-from primitives.placements import Placement
-from primitives.primitive import Primitive
-from primitives.primitive_desc import PrimitiveDesc
-from primitives.stream import Stream
+from primitives.problem.placements import Placement
+from primitives.runtime.bound import Bound
+from primitives.runtime.primitive import Primitive
 
 __all__ = [
     "AssembleDesc",
@@ -56,3 +59,16 @@ __all__ = [
     "stack",
     "stack_padded",
 ]
+
+# A pickle names the module that defined its class, and in version 0.1 these lay elsewhere.
+_sys.modules.update(
+    (f"primitives.{old}", _sys.modules[f"primitives.{folder}.{old.removeprefix('ops.')}"])
+    for folder, names in {
+        "dispatch": "caching operation primitive_desc",
+        "engine": "stream",
+        "ops.impl": "ops.general ops.simple",
+        "problem": "placements",
+        "runtime": "bound primitive",
+    }.items()
+    for old in names.split()
+)

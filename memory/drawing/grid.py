@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from memory.checks import Ints
-from memory.layout import block_sizes
-
-if TYPE_CHECKING:
-    from memory.desc import MemoryDesc
+from memory.common.checks import Ints
+from memory.geometry.layout import block_sizes, outer_dims
+from memory.geometry.tags import Blocks
 
 _ROWS = 25
 _LINE = 100
@@ -48,6 +46,9 @@ class Grid(NamedTuple):
     rows: list[Row | None]
     #: The characters that the widest label or shift takes.
     width: int
+    rank: int
+    #: The elements in one tile of the inner blocks.
+    tile: int
 
 
 class _Digit(NamedTuple):
@@ -59,43 +60,50 @@ class _Digit(NamedTuple):
     stride: int
 
 
-def grid(desc: MemoryDesc) -> Grid:
+def grid(title: str, dims: Ints, strides: Ints, blocks: Blocks, offset: int) -> Grid:
     """Its cost does not depend on the tensor's size."""
-    padded = f", padded to {'x'.join(map(str, desc.padded_dims))}"
-    title = f"{desc}{padded * (desc.padded_dims != desc.dims)}: {desc.nbytes:,} bytes"
-    if not desc.size:
-        return Grid(title, [], [], 0)
-    width = max(len(",".join([str(n - 1) for n in desc.dims])), len("pad"))
+    tile = math.prod([size for _, size in blocks])
+    if 0 in dims:
+        return Grid(title, [], [], 0, len(dims), tile)
+    width = max(len(",".join([str(n - 1) for n in dims])), len("pad"))
     limit = min(max(_LINE // (width + 2), 4), 16)
-    digits = _digits(desc, limit)
+    digits = _digits(dims, strides, blocks, limit)
     across = _row_length(digits, limit)
-    down, columns = math.prod(desc.padded_dims) // across, _shown(across, limit)
+    down, columns = math.prod([x.size for x in digits]) // across, _shown(across, limit)
+
+    def cell(number: int) -> Cell:
+        index, at, rest = [0] * len(dims), offset, number
+        for dim, weight, size, stride in digits:
+            rest, step = divmod(rest, size)
+            step = size - 1 - step if stride < 0 else step
+            index[dim], at = index[dim] + step * weight, at + step * stride
+        is_padding = any(i >= n for i, n in zip(index, dims, strict=True))
+        return Cell(at, tuple(index), is_padding, *divmod(number, tile))
 
     def row(number: int) -> Row:
         first = number * across
-        cells = [None if c is None else _cell(desc, digits, first + c) for c in columns]
-        ends = (_cell(desc, digits, first + c).offset for c in (0, across - 1, across))
-        start, last, following = ends
+        cells = [None if c is None else cell(first + c) for c in columns]
+        start, last, following = (cell(first + c).offset for c in (0, across - 1, across))
         return Row(start, cells, max(following - last - 1, 0) if number + 1 < down else 0)
 
     top = row(0)
-    shifts = [f"+{cell.offset - top.start}" if cell else "" for cell in top.cells]
+    shifts = [f"+{x.offset - top.start}" if x else "" for x in top.cells]
     rows = [None if number is None else row(number) for number in _shown(down, _ROWS)]
-    return Grid(title, shifts, rows, max(width, *map(len, shifts)))
+    return Grid(title, shifts, rows, max(width, *map(len, shifts)), len(dims), tile)
 
 
-def _digits(desc: MemoryDesc, limit: int) -> list[_Digit]:
+def _digits(dims: Ints, strides: Ints, blocks: Blocks, limit: int) -> list[_Digit]:
     """The loops that walk the buffer, innermost first."""
-    digits, weights, step = [], [1] * desc.ndim, 1
-    for dim, size in reversed(desc.inner_blocks):
+    digits, weights, step = [], [1] * len(dims), 1
+    for dim, size in reversed(blocks):
         # A block that is too long for a row is wrapped, to keep the start of its padding in view.
         short = max([n for n in range(4, limit + 1) if size % n == 0], default=size)
         for part in (short, size // short) if step == 1 else (size,):
             digits.append(_Digit(dim, weights[dim], part, step))
             weights[dim] *= part
             step *= part
-    blocks = block_sizes(desc.ndim, desc.inner_blocks)
-    outer = list(map(_Digit, range(desc.ndim), blocks, desc.outer_dims, desc.strides))
+    sizes = block_sizes(len(dims), blocks)
+    outer = list(map(_Digit, range(len(dims)), sizes, outer_dims(dims, blocks), strides))
     digits += sorted(outer, key=lambda digit: (abs(digit.stride), -digit.dim))
     return [digit for digit in digits if digit.size > 1]
 
@@ -115,12 +123,3 @@ def _shown(count: int, limit: int) -> list[int | None]:
         return list(range(count))
     tail = limit // 3
     return [*range(limit - tail - 1), None, *range(count - tail, count)]
-
-
-def _cell(desc: MemoryDesc, digits: Sequence[_Digit], number: int) -> Cell:
-    index, rest = [0] * desc.ndim, number
-    for dim, weight, size, stride in digits:
-        rest, step = divmod(rest, size)
-        index[dim] += weight * (size - 1 - step if stride < 0 else step)
-    is_padding = any(i >= n for i, n in zip(index, desc.dims, strict=True))
-    return Cell(desc.offset_of(index), tuple(index), is_padding, *divmod(number, desc.tile))

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING
 
-from memory.drawing.grid import grid
-
-if TYPE_CHECKING:
-    from memory.desc import MemoryDesc
+from memory.drawing.grid import Grid
 
 # In pixels, for a monospaced font of 12.
 _CHARACTER, _ROW, _BORDER = 7.3, 24, 12
@@ -16,12 +12,12 @@ _INK, _FAINT, _PADDING = "#1f2328", "#656d76", "#e4e6e9"
 _COLOURS = ("#a8d4f5", "#ffd199", "#b3e6b8", "#f7b8c4", "#d3c2f2", "#f5ec9e", "#a3e4df", "#e5c7ad")
 
 
-def as_svg(desc: MemoryDesc) -> str:
+def as_svg(grid: Grid) -> str:
     """A box for each cell of the grid, coloured by channel, and a frame around each block."""
-    title, shifts, rows, characters = grid(desc)
-    coloured = 1 if desc.ndim > 2 else 0
+    title, shifts, rows, characters, rank, tile = grid
+    coloured = 1 if rank > 2 else 0
     legend = f"a cell shows its index; colour follows dim {coloured}" if rows else "no elements"
-    legend += "; frames are blocks" * (desc.tile > 1 and bool(rows))
+    legend += "; frames are blocks" * (tile > 1 and bool(rows))
     gaps = [f"gap of {row.gap}" if row and row.gap else "" for row in rows]
     left = _BORDER + _wide(*[str(row.start) for row in rows if row], "...") + 8
     top, column = _BORDER + 2 * _ROW, _wide("0" * characters) + 14
@@ -43,7 +39,7 @@ def as_svg(desc: MemoryDesc) -> str:
                 frames.setdefault(cell.tile, []).append((x, y))
             ink = _INK if cell and not cell.is_padding else _FAINT
             parts.append(_text(x + column // 2, y, cell.label if cell else "...", ink))
-    for (x, y), *rest in frames.values() if desc.tile > 1 else ():
+    for (x, y), *rest in frames.values() if tile > 1 else ():
         far, low = max(rest, default=(x, y))[0], max([y, *(corner[1] for corner in rest)])
         style = f'fill="none" stroke="{_INK}" stroke-width="1.5"'
         parts.append(_box(x, y, far - x + column, low - y + _ROW, style))

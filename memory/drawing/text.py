@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from memory.drawing.grid import Cell, grid
-
-if TYPE_CHECKING:
-    from memory.desc import MemoryDesc
+from memory.drawing.grid import Cell, Grid
 
 
-def as_text(desc: MemoryDesc) -> str:
+def as_text(grid: Grid) -> str:
     """A line for each row of the grid, with brackets around each block."""
-    title, shifts, rows, width = grid(desc)
+    title, shifts, rows, width, _, tile = grid
     margin = max([len(str(row.start)) for row in rows if row] + [len("...")])
 
     def field(cell: Cell | None) -> str:
         if cell is None:
             return f" {'...':>{width}} "
-        opens, closes = (desc.tile > 1 and cell.within == at for at in (0, desc.tile - 1))
+        opens, closes = (tile > 1 and cell.within == at for at in (0, tile - 1))
         return f"{' ['[opens]}{cell.label:>{width}}{' ]'[closes]}"
 
     lines = [title, " " * (margin + 1) + "".join([f" {shift:>{width}} " for shift in shifts])]

@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 from primitives.cli import problems, timing
-from primitives.discovery import engine_names
+from primitives.dispatch.operation import OpDesc
 from primitives.engine import get_engine
+from primitives.engine.discovery import engine_names
 from primitives.engines.cpu.engine import CpuEngine
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable
-from primitives.operation import OpDesc
 from primitives.testing.arena import Arena
 from primitives.testing.checks import compare
 

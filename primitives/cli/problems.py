@@ -7,8 +7,8 @@ import reprlib
 from collections.abc import Sequence
 
 from memory import MemoryDesc, Quantization
-from memory.checks import Ints
-from memory.tags import LETTERS
+from memory.common.checks import Ints
+from memory.geometry.tags import LETTERS
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.reorder import ReorderDesc
 

@@ -10,13 +10,13 @@ from collections.abc import Callable
 import numpy as np
 
 from memory import Memory, MemoryDesc
-from memory.buffers import HOST
+from memory.interop.buffers import HOST
 from primitives import log
+from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.engine import Engine
+from primitives.engine.stream import Stream
 from primitives.ops.reorder import ReorderDesc
-from primitives.primitive import Primitive
-from primitives.primitive_desc import PrimitiveDesc
-from primitives.stream import Stream
+from primitives.runtime.primitive import Primitive
 
 _ROUNDS = 9
 

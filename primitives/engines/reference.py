@@ -6,7 +6,8 @@ import attrs
 import numpy as np
 
 from memory import DataType, Memory
-from memory.dtypes import INTEGERS, Array
+from memory.common.checks import Array
+from memory.dtypes import INTEGERS
 from primitives.engine import Call, Engine, Kernel
 from primitives.plan import Action, Nest, Plan
 
@@ -47,22 +48,22 @@ class ReferenceKernel(Kernel):
                     dst[...] = _rounded(_computed(src, to, nest, call.operands), to)
 
 
-def _computed(src: Array, to: DataType, nest: Nest, operands: Array | None) -> Array:
+def _computed(src: Array, to: DataType, nest: Nest, quant_params: Array | None) -> Array:
     work = np.float64 if 8 in (src.itemsize, to.itemsize) else np.float32
     if nest.action is Action.CAST:
         return src.astype(work)
-    if operands is None:
+    if quant_params is None:
         raise ValueError("the plan quantizes, but the operation has no scales")
-    result, multiplier = _quantized(src.astype(work), nest, operands.astype(work))
+    result, multiplier = _quantized(src.astype(work), nest, quant_params.astype(work))
     lost = np.isinf(multiplier) | (abs(multiplier) < np.finfo(work).smallest_normal)
     if lost.any():  # An f32 is exact in f64, so the other elements round as they would have.
-        result = np.where(lost, _quantized(src.astype(np.float64), nest, operands)[0], result)
+        result = np.where(lost, _quantized(src.astype(np.float64), nest, quant_params)[0], result)
     return result
 
 
-def _quantized(x: Array, nest: Nest, operands: Array) -> tuple[Array, Array]:
-    src_scale, src_zero = _columns(operands, nest.src_scale, nest, "src_scale")
-    dst_scale, dst_zero = _columns(operands, nest.dst_scale, nest, "dst_scale")
+def _quantized(x: Array, nest: Nest, quant_params: Array) -> tuple[Array, Array]:
+    src_scale, src_zero = _columns(quant_params, nest.src_scale, nest, "src_scale")
+    dst_scale, dst_zero = _columns(quant_params, nest.dst_scale, nest, "dst_scale")
     multiplier = src_scale / dst_scale
     return (x - src_zero) * multiplier + dst_zero, multiplier
 
@@ -85,12 +86,14 @@ def _view(memory: Memory, dtype: DataType, offset: int, nest: Nest, side: str) -
     return np.ndarray(shape, dtype.numpy, memory.buffer, start, strides)
 
 
-def _columns(operands: Array, first: int, nest: Nest, side: str) -> Array:
+def _columns(quant_params: Array, first: int, nest: Nest, side: str) -> Array:
     """The scales and the zero points of a nest's elements, ready to broadcast."""
     steps = [getattr(loop, side) for loop in nest.loops]
     shape = [loop.size if step else 1 for loop, step in zip(nest.loops, steps, strict=True)]
-    strides = [operands.strides[0], *(step * operands.itemsize for step in steps)]
-    return np.ndarray([2, *shape], operands.dtype, operands, first * operands.itemsize, strides)
+    strides = [quant_params.strides[0], *(step * quant_params.itemsize for step in steps)]
+    return np.ndarray(
+        [2, *shape], quant_params.dtype, quant_params, first * quant_params.itemsize, strides
+    )
 
 
 def _bits(x: Array) -> Array:

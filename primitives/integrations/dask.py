@@ -17,11 +17,11 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import Ints, listed, read_axis
-from memory.dtypes import Array, DataTypeLike
+from memory.common.checks import Array, Ints, listed, read_axis
+from memory.dtypes import DataTypeLike
 from primitives import AssembleDesc, ConcatDesc
-from primitives.arithmetic import QuantLike
 from primitives.oneshot.tensors import describable
+from primitives.problem.arithmetic import QuantLike
 
 __all__ = ["concatenate", "convert"]
 

@@ -11,8 +11,7 @@ import numpy as np
 from onnx.reference.op_run import OpRun
 
 from memory import MemoryDesc
-from memory.checks import Ints, integers, read_axis
-from memory.dtypes import Array
+from memory.common.checks import Array, Ints, integers, read_axis
 from primitives import ConcatDesc, OpDesc, Primitive, ReorderDesc, SplitDesc
 
 __all__ = ["OPS", "Concat", "Split", "Transpose"]

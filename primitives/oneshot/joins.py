@@ -11,14 +11,12 @@ import numpy as np
 import numpy.typing as npt
 
 from memory import MemoryDesc
-from memory.checks import read_axis
-from memory.dtypes import Array
-from memory.footprints import share_bytes
+from memory.common.checks import Array, read_axis
+from memory.geometry.footprints import share_bytes
 from primitives import log
 from primitives.engine import engine_of
-from primitives.engines.cpu import _tensor_primitives as native
-from primitives.engines.cpu.processor import detect
-from primitives.oneshot.accounts import account
+from primitives.engines.cpu import native
+from primitives.engines.cpu.schedule.processor import detect
 from primitives.oneshot.casting import result_type
 from primitives.oneshot.tensors import (
     as_destination,
@@ -27,6 +25,7 @@ from primitives.oneshot.tensors import (
     needs_primitive,
     with_unit_dim,
 )
+from primitives.oneshot.triggers import trigger
 from primitives.ops.concat import ConcatDesc
 
 _PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
@@ -152,7 +151,7 @@ def _run_planned(digest: int, saving: float, srcs: list[Array], axis: int, dst: 
         if dst.itemsize not in (1, 2, 4, 8) or any(x.dtype != dst.dtype for x in srcs):
             return False
         *srcs, dst = (x.view(f"u{x.itemsize}") for x in [*srcs, dst])
-    return account((digest, axis)).run(saving, srcs, dst, describe)
+    return trigger((digest, axis)).run(saving, srcs, dst, describe)
 
 
 _processor = detect()

@@ -11,12 +11,18 @@ import numpy as np
 import numpy.typing as npt
 
 from memory import DataType, MemoryDesc
-from memory.checks import Ints, IntsLike, integers, listed, read_axis, require_unmasked
-from memory.dtypes import Array
-from memory.footprints import share_bytes
+from memory.common.checks import (
+    Array,
+    Ints,
+    IntsLike,
+    integers,
+    listed,
+    read_axis,
+    require_unmasked,
+)
+from memory.geometry.footprints import share_bytes
 from primitives import log
 from primitives.engine import engine_of
-from primitives.oneshot.accounts import account
 from primitives.oneshot.casting import result_type
 from primitives.oneshot.tensors import (
     as_destination,
@@ -25,6 +31,7 @@ from primitives.oneshot.tensors import (
     needs_primitive,
     with_unit_dim,
 )
+from primitives.oneshot.triggers import trigger
 from primitives.ops.assemble import AssembleDesc, stored_fill
 
 #: Roughly the nanoseconds that one assemble saves over a fill and an assignment for each array.
@@ -140,7 +147,7 @@ class _Batch(NamedTuple):
         layouts = srcs[0].strides, srcs[0].dtype, dst.strides, dst.shape, dst.dtype
         digest = hash((*[x.shape for x in srcs], layouts))
         saving = len(srcs) * _SAVED_PER_SOURCE + dst.nbytes * _SAVED_PER_BYTE
-        if account((digest, self)).run(saving, srcs, dst, self.describe):
+        if trigger((digest, self)).run(saving, srcs, dst, self.describe):
             return
         dst[...] = np.frombuffer(self.fill, dst.dtype)
         slots = dst.transpose(self.axis, *[dim for dim in range(dst.ndim) if dim != self.axis])

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from memory import DataType, Memory, MemoryDesc
-from memory.checks import IntsLike
+from memory.common.checks import IntsLike
 from memory.dtypes import DataTypeLike
-from memory.layout import block_sizes
-from memory.tags import parse_tag
+from memory.geometry.layout import block_sizes
+from memory.geometry.tags import parse_tag
 from primitives.engine import engine_of
 from primitives.oneshot.tensors import as_destination, as_memory
 from primitives.ops.reorder import ReorderDesc

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from memory import Memory, MemoryDesc, dlpack
-from memory.buffers import HOST
-from memory.checks import require_unmasked
-from memory.dtypes import Array
+from memory import Memory, MemoryDesc
+from memory.common.checks import Array, require_unmasked
+from memory.interop import dlpack
+from memory.interop.buffers import HOST
 from primitives.engine import engine_of
 
 

@@ -1,1 +1,1 @@
-"""The operations and their implementations."""
+"""The operations, one to a module. Pickles name these modules."""

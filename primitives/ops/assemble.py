@@ -11,32 +11,17 @@ from typing import Any
 import numpy as np
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import MAX_TENSORS, Ints, IntsLike, at_most, integers, require_unmasked
-from memory.layout import stride_order
-from memory.lazy import cached_property
-from primitives.arithmetic import QuantLike
-from primitives.operation import OpDesc
-from primitives.ops.gaps import Box, uncovered
-from primitives.ops.general import General
-from primitives.placements import Placement
-from primitives.plan import Nest, lower_fill
-from primitives.validation import read_descs
-from primitives.windows import find_images
+from memory.common.checks import MAX_TENSORS, Ints, IntsLike, at_most, integers, require_unmasked
+from memory.geometry.layout import stride_order
+from primitives.dispatch.operation import OpDesc, trusted
+from primitives.ops.impl.general import GeneralAssemble
+from primitives.problem.arithmetic import QuantLike
+from primitives.problem.gaps import Box, uncovered
+from primitives.problem.placements import Placement
+from primitives.problem.validation import read_descs
 
 
-class GeneralAssemble(General):
-    """The general lowering, and a fill for each gap between the sources."""
-
-    op: AssembleDesc
-
-    def nests(self) -> Iterator[Nest]:
-        yield from super().nests()
-        op = self.op
-        if op.fill is not None:
-            for gap in op._gaps:
-                yield from lower_fill(op.dst, gap.dims, gap.start, op.fill)
-
-
+@trusted
 class AssembleDesc(OpDesc):
     """Place each of `srcs` in `dst` from its index in `offsets` on. They may not overlap.
 
@@ -72,7 +57,6 @@ class AssembleDesc(OpDesc):
             raise ValueError(f"offsets has {len(offsets)} entries, but must have {len(srcs)}")
         boxes = [_box(i, src, offsets[i], dst) for i, src in enumerate(srcs)]
         gaps = uncovered(dst.dims, boxes, stride_order(dst.strides, dst.outer_dims))
-        vars(self)["_gaps"] = () if fill is None else tuple(gaps)
         self.describe(
             srcs,
             [dst],
@@ -80,12 +64,13 @@ class AssembleDesc(OpDesc):
             dst_quant=dst_quant,
             offsets=tuple([box.start for box in boxes]),
             fill=None if fill is None else stored_fill(fill, dst.dtype),
+            _gaps=() if fill is None else tuple(gaps),
         )
 
-    @cached_property
+    @property
     def src_images(self) -> tuple[MemoryDesc | None, ...]:
         """Each source's window in the destination, or None where it would cut through a block."""
-        return find_images(self)
+        return self._problem.images
 
     def placements(self) -> Iterator[Placement]:
         origin = (0,) * self.dst.ndim

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import SupportsIndex
 
 from memory import DataType, MemoryDesc, Quantization
-from memory.checks import Ints, read_axis
+from memory.common.checks import Ints, read_axis
 from memory.dtypes import DataTypeLike
-from memory.layout import block_sizes, dense_strides, outer_dims, stride_order
-from memory.lazy import cached_property
-from primitives.arithmetic import QuantLike
-from primitives.operation import OpDesc
-from primitives.ops.general import General
-from primitives.ops.simple import SimpleConcat
+from memory.geometry.layout import block_sizes, dense_strides, outer_dims, stride_order
+from memory.geometry.tags import Blocks
+from primitives.dispatch.operation import OpDesc, trusted
+from primitives.ops.impl.general import General
+from primitives.ops.impl.simple import SimpleConcat
 from primitives.ops.split import SplitDesc
-from primitives.placements import Placement, offsets_along
-from primitives.validation import read_descs, require_dims, require_writable
-from primitives.windows import find_images
+from primitives.problem.arithmetic import QuantLike
+from primitives.problem.placements import Placement, SideBySide, offsets_along
+from primitives.problem.validation import read_descs, require_dims, require_writable
 
 
+@trusted
 class ConcatDesc(OpDesc):
     """Join `srcs` along `axis`.
 
@@ -63,58 +64,31 @@ class ConcatDesc(OpDesc):
         if dtype is not None:
             dtype = DataType(dtype)
         if dst is not None:
-            dtype = _check_dst(dst, dims, dtype)
-            vars(self)["dsts"] = (dst,)
-        elif dtype is None:
-            if mixed:
-                raise ValueError(
-                    f"source {mixed} is {srcs[mixed].dtype} and source 0 is {first.dtype}, "
-                    "so the result's type must come from dst or dtype"
-                )
-            dtype = first.dtype
-        vars(self).update(srcs=srcs, axis=axis, dims=dims, dtype=dtype)
-        converts = mixed > 0 or dtype is not first.dtype
-        self._seal((axis, dst._structure if dst else dtype), 1, converts, src_quant, dst_quant)
-
-    # Lazy, so that a hit in the cache does not pay for it.
-    @cached_property
-    def dsts(self) -> tuple[MemoryDesc, ...]:  # type: ignore[override]
-        """The destination: dense, and laid out like the sources by oneDNN's rule."""
-        dims, pattern = self.dims, self._pattern()
-        blocks = pattern.inner_blocks if pattern else ()
-        order = stride_order(pattern.strides, outer_dims(dims, blocks)) if pattern else None
-        strides = dense_strides(dims, order or range(len(dims)), blocks)
-        return (MemoryDesc._of(dims, self.dtype, strides, blocks),)
-
-    def _pattern(self) -> MemoryDesc | None:
-        """The first blocked source if all start on its blocks, else the first telling plain one."""
-        axis = self.axis
-        for src in self.srcs:
-            if src.inner_blocks:
-                block = block_sizes(src.ndim, src.inner_blocks)[axis]
-                if all(offset % block == 0 for offset in self.offsets):
-                    return src
-                break
-        for src in self.srcs:
-            if not src.inner_blocks and src.size and src.dims[axis] != 1:
-                return src
-        return None
+            _check_dst(dst, dims, dtype)
+        elif dtype is None and mixed:
+            raise ValueError(
+                f"source {mixed} is {srcs[mixed].dtype} and source 0 is {first.dtype}, "
+                "so the result's type must come from dst or dtype"
+            )
+        else:
+            dst = _dense(dims, dtype or first.dtype, *_pattern(srcs, axis))
+        attributes = {"axis": axis, "dims": dims, "dtype": dst.dtype}
+        self._pose(
+            srcs, (dst,), src_quant, dst_quant, attributes, axis, SideBySide(srcs, axis, True)
+        )
 
     @property
     def offsets(self) -> Ints:
         """Where each source starts along the axis."""
         return offsets_along(self.axis, self.srcs)
 
-    @cached_property
+    @property
     def src_images(self) -> tuple[MemoryDesc | None, ...]:
         """Each source's window in the destination, or None where it would cut through a block."""
-        return find_images(self)
+        return self._problem.images
 
     def placements(self) -> Iterator[Placement]:
-        origin = (0,) * len(self.dims)
-        head, tail = origin[: self.axis], origin[self.axis + 1 :]
-        for i, (src, offset) in enumerate(zip(self.srcs, self.offsets, strict=True)):
-            yield Placement(i, 0, src.dims, origin, (*head, offset, *tail))
+        return iter(SideBySide(self.srcs, self.axis, gathers=True))
 
     def inverse(self, dsts: Iterable[MemoryDesc] | None = None) -> SplitDesc:
         """The split that undoes this concat, and so its gradient.
@@ -133,7 +107,7 @@ class ConcatDesc(OpDesc):
         )
 
 
-def _check_dst(dst: MemoryDesc, dims: Ints, dtype: DataType | None) -> DataType:
+def _check_dst(dst: MemoryDesc, dims: Ints, dtype: DataType | None) -> None:
     if not isinstance(dst, MemoryDesc):
         raise TypeError(f"dst must be a MemoryDesc or None, not {type(dst).__name__}")
     if dst.dims != dims:
@@ -141,4 +115,26 @@ def _check_dst(dst: MemoryDesc, dims: Ints, dtype: DataType | None) -> DataType:
     if dtype not in (None, dst.dtype):
         raise ValueError(f"dtype is {dtype}, but dst is {dst.dtype}")
     require_writable("dst", dst)
-    return dst.dtype
+
+
+def _pattern(srcs: Sequence[MemoryDesc], axis: int) -> tuple[Ints | None, Blocks]:
+    """The strides and blocks that the destination follows, by oneDNN's rule.
+
+    That is the first blocked source if all start on its blocks, else the first telling plain one.
+    """
+    for src in srcs:
+        if src.inner_blocks:
+            block = block_sizes(src.ndim, src.inner_blocks)[axis]
+            if all(offset % block == 0 for offset in offsets_along(axis, srcs)):
+                return src.strides, src.inner_blocks
+            break
+    for src in srcs:
+        if not src.inner_blocks and src.size and src.dims[axis] != 1:
+            return src.strides, ()
+    return None, ()
+
+
+@functools.lru_cache(256)  # So that a hit in the cache of plans does not pay for it.
+def _dense(dims: Ints, dtype: DataType, like: Ints | None, blocks: Blocks) -> MemoryDesc:
+    order = stride_order(like, outer_dims(dims, blocks)) if like else range(len(dims))
+    return MemoryDesc._of(dims, dtype, dense_strides(dims, order, blocks), blocks)

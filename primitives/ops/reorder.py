@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from memory import MemoryDesc, Quantization
-from primitives.operation import OpDesc
-from primitives.ops.general import General
-from primitives.placements import Placement
-from primitives.validation import read_descs, require_dims
+from primitives.dispatch.operation import OpDesc, trusted
+from primitives.ops.impl.general import General
+from primitives.problem.placements import Placement
+from primitives.problem.validation import read_descs, require_dims
 
 
+@trusted
 class ReorderDesc(OpDesc):
     """Move a tensor between any two descriptors of the same dims."""
 

@@ -6,16 +6,17 @@ from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
 from memory import MemoryDesc, Quantization
-from memory.checks import MAX_TENSORS, Ints, at_most, integer, read_axis
-from memory.layout import dense_strides, stride_order
-from primitives.arithmetic import QuantLike
-from primitives.operation import OpDesc
-from primitives.ops.general import General
-from primitives.ops.simple import SimpleSplit
-from primitives.placements import Placement, offsets_along
-from primitives.validation import read_descs, require_dims
+from memory.common.checks import MAX_TENSORS, Ints, at_most, integer, read_axis
+from memory.geometry.layout import dense_strides, stride_order
+from primitives.dispatch.operation import OpDesc, trusted
+from primitives.ops.impl.general import General
+from primitives.ops.impl.simple import SimpleSplit
+from primitives.problem.arithmetic import QuantLike
+from primitives.problem.placements import Placement, SideBySide, offsets_along
+from primitives.problem.validation import read_descs, require_dims
 
 
+@trusted
 class SplitDesc(OpDesc):
     """Cut `src` along `axis` into `dsts`, each a descriptor or a size.
 
@@ -57,10 +58,7 @@ class SplitDesc(OpDesc):
         return offsets_along(self.axis, self.dsts)
 
     def placements(self) -> Iterator[Placement]:
-        origin = (0,) * self.srcs[0].ndim
-        head, tail = origin[: self.axis], origin[self.axis + 1 :]
-        for i, (dst, offset) in enumerate(zip(self.dsts, self.offsets, strict=True)):
-            yield Placement(0, i, dst.dims, (*head, offset, *tail), origin)
+        return iter(SideBySide(self.dsts, self.axis, gathers=False))
 
 
 def _part(src: MemoryDesc, axis: int, i: int, given: MemoryDesc | SupportsIndex) -> MemoryDesc:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memory import DataType, MemoryDesc, Scratchpad
-from memory.checks import MAX_BLOCKS, MAX_DIMS, integer, integers
+from memory.common.checks import MAX_BLOCKS, MAX_DIMS, integer, integers
 from memory.dtypes import REALS
-from memory.footprints import Access, collide, share_bytes, suspects
+from memory.geometry.footprints import Access, collide, share_bytes, suspects
 from primitives.plan.normalise import normalise
 from primitives.plan.steps import WORD, Action, Loop, Nest, Plan, Run, RunTable
 
@@ -48,7 +48,7 @@ def checked(plan: Plan) -> Plan:
     return trusted(Plan(srcs, dsts, tuple(filter(None, steps)), plan.scratchpad))
 
 
-def operand_columns(plan: Plan) -> int:
+def quant_columns(plan: Plan) -> int:
     """How many columns of scales and zero points a checked plan reads."""
     nests = [s for s in plan.steps if isinstance(s, Nest) and s.action is Action.QUANTIZE]
     return max([access.span()[1] for nest in nests for access in _scales(nest)], default=0)
@@ -100,7 +100,7 @@ class _Checker:
         a, p, q = a * (not fills), p * scaled, q * scaled
         nest = Nest(action, src, dst, a, b, tuple(loops), p, q, value if fills else b"")
         if (lowest := min([access.first for access in _scales(nest)])) < 0:
-            raise ValueError(f"it reads column {lowest} of the operands")
+            raise ValueError(f"it reads column {lowest} of the quant_params")
         if src is not None:
             self.read(src, Access.of(a, [(loop.src, loop.size) for loop in loops], of.itemsize))
         written = Access.of(b, [(loop.dst, loop.size) for loop in loops], to.itemsize)

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from memory import MemoryDesc
-from memory.checks import Ints
-from memory.layout import digits, place
+from memory.common.checks import Ints
+from memory.geometry.layout import digits, place
 from primitives.errors import Unimplemented
 from primitives.plan.normalise import normalise
 from primitives.plan.steps import Action, Loop, Nest, Scales
@@ -91,7 +91,7 @@ def _lower(
 ) -> list[Nest]:
     if 0 in dims:
         return []
-    # Each partial nest is its two offsets, its two columns of the operands, and its loops.
+    # Each partial nest is its two offsets, the columns of its two scales, and its loops.
     nests: list[tuple[int, int, int, int, tuple[Loop, ...]]]
     nests = [(0, 0, seed.src_scale, seed.dst_scale, ())]
     for dim, (n, s, d) in enumerate(zip(dims, src_start, dst_start, strict=True)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 
-from memory.checks import Ints
+from memory.common.checks import Ints
 from primitives.plan.steps import Loop, Nest, Run
 
 _by_dst_stride = operator.itemgetter(2)

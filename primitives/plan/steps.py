@@ -15,8 +15,8 @@ from typing import NamedTuple
 import attrs
 
 from memory import MemoryDesc, Scratchpad
-from memory.checks import Ints
-from memory.lazy import cached_property
+from memory.common.checks import Ints
+from memory.common.lazy import cached_property
 
 #: The bytes of an entry in a run table's slots.
 WORD = 8
@@ -38,9 +38,9 @@ class Action(enum.Enum):
 
 
 class Scales(NamedTuple):
-    """Where a tensor's scales and zero points lie among the operands.
+    """Where a tensor's scales and zero points lie among the quantization parameters.
 
-    The operands are a float64 array of two rows, scales above zero points, which the primitive
+    Those are a float64 array of two rows, scales above zero points, which the primitive
     holds. The values of index `i` along `axis` are in column `first + i`.
     """
 
@@ -49,7 +49,7 @@ class Scales(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """`size` steps, each of `src` and `dst` bytes and of so many columns of the operands."""
+    """`size` steps, each of `src` and `dst` bytes and of so many columns of scales."""
 
     size: int
     src: int
@@ -68,7 +68,7 @@ class Nest(NamedTuple):
     src_offset: int
     dst_offset: int
     loops: tuple[Loop, ...]
-    #: The first element's columns in the operands.
+    #: The first element's columns in the quantization parameters.
     src_scale: int = 0
     dst_scale: int = 0
     #: The element that a fill writes.

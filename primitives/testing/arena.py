@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from memory import DataType, Memory, MemoryDesc
-from memory.buffers import ALIGNMENT
-from memory.dtypes import INTEGERS, REALS, Array
-from primitives.operation import OpDesc
+from memory.common.checks import Array
+from memory.dtypes import INTEGERS, REALS
+from memory.interop.buffers import ALIGNMENT
+from primitives.dispatch.operation import OpDesc
 from primitives.ops.reorder import ReorderDesc
 
 _GUARD = 4 * ALIGNMENT
@@ -72,7 +73,7 @@ class Arena:
             dtype = dst.desc.dtype
             ours, theirs = (x[dst.span].view(dtype.numpy) for x in (got, expected))
             bad = wrong[dst.span].reshape(-1, dtype.itemsize)
-            if self.op._arithmetic and dtype not in INTEGERS and bad.any():
+            if self.op._problem.arithmetic and dtype not in INTEGERS and bad.any():
                 with np.errstate(invalid="ignore"):
                     bad[np.isnan(ours) & np.isnan(theirs)] = False
             if bad.any():

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from memory import Memory, MemoryDesc
+from primitives.dispatch.operation import OpDesc
+from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.engine import Engine, get_engine, read_engine
 from primitives.errors import Unimplemented
-from primitives.operation import OpDesc
-from primitives.primitive import Primitive
-from primitives.primitive_desc import PrimitiveDesc
+from primitives.runtime.primitive import Primitive
 from primitives.testing import samples
 from primitives.testing.arena import Arena, Slot
 
@@ -113,7 +113,7 @@ def _calls(pd: PrimitiveDesc) -> Iterator[tuple[str, Arena, _Caller]]:
     yield "with source 0 overlapping the destination", arena, _execute
 
     arena = Arena(op, 0)
-    for (i, _), window in list(op._windows.items())[::2] if len(op.dsts) == 1 else ():
+    for (i, _), window in list(op._problem.windows.items())[::2] if len(op.dsts) == 1 else ():
         if window.is_whole_source and window.image.size and not op.srcs[i].overlaps_itself:
             arena.srcs[i] = Slot(window.image, first)
     yield "with sources in their own windows", arena, _execute

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from memory import DataType, MemoryDesc, Quantization
 from memory.dtypes import REALS
-from memory.tags import spell_tag
-from primitives.operation import OpDesc
+from memory.geometry.tags import spell_tag
+from primitives.dispatch.operation import OpDesc
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.reorder import ReorderDesc

@@ -48,7 +48,7 @@ def slivers(rng):
     return ReorderDesc(*rng.sample(sides, 2))
 
 
-def crowds(rng):
+def set_conflicts(rng):
     """Transposes whose rows lie about a page apart, on one side or both."""
     dtype = rng.choice(_BY_SIZE[:-2])
     size = _itemsize(dtype)
@@ -122,7 +122,7 @@ def fills(rng):
     return AssembleDesc([src], [start], dst, fill=rng.choice((0, 7, None)))
 
 
-_MOVES = runs, columns, transposes, slivers, crowds, blocks, seams, strides, fills
+_MOVES = runs, columns, transposes, slivers, set_conflicts, blocks, seams, strides, fills
 FAMILIES = {family.__name__: family for family in (*_MOVES, conversions, pixels)}
 
 

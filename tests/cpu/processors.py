@@ -1,8 +1,8 @@
 """The processors that this machine can stand in for."""
 
-from primitives.engines.cpu import _tensor_primitives as native
+from primitives.engines.cpu import native
 from primitives.engines.cpu.engine import CpuEngine
-from primitives.engines.cpu.processor import Processor, detect
+from primitives.engines.cpu.schedule.processor import Processor, detect
 
 #: Caches that a small tensor outgrows, so that it goes by many tiles and streams.
 TINY = 2 << 10, 4 << 10, 8 << 10

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from memory import Memory, MemoryDesc
-from primitives.engines.cpu import _tensor_primitives as native
+from primitives.engines.cpu import native
 from primitives.engines.cpu.engine import CpuKernel
 from primitives.plan import Loop, Run
 from tests.cpu.fences import Fenced
@@ -73,13 +73,13 @@ def build(calls):
         if name == "begin":
             counts = arguments[0]
             continue
-        runs, cell = arguments[0], []
+        runs, inner = arguments[0], []
         if isinstance(runs, Run):
-            # One of a cell's loops only marks the place of the sweep's rows.
-            runs, cell = [runs], [x[:3] for k, x in enumerate(arguments[1]) if k != arguments[2]]
+            # One of an inner tile's loops only marks the place of the loop group's rows.
+            runs, inner = [runs], [x[:3] for k, x in enumerate(arguments[1]) if k != arguments[2]]
         for run in runs:
             shared = zip(counts, run.src_strides, run.dst_strides, strict=False)
-            moves.append((name, run, [*shared, *cell, (run.nbytes, 1, 1)]))
+            moves.append((name, run, [*shared, *inner, (run.nbytes, 1, 1)]))
     return builder.finish(), moves
 
 
@@ -114,7 +114,7 @@ def test_a_changed_program_is_refused_or_right(family):
         rng, count = random.Random(seed), len(op.srcs)
         engine = rng.choice(rng.choice(list(ENGINES.values())))
         original = record(op.init(engine).plan, engine.processor)
-        operands = op._arithmetic.operands if op._arithmetic else None
+        operands = op._quant_params
         rooms = [Fenced(desc) for desc in op.srcs + op.dsts]
         contents = [np.frombuffer(rng.randbytes(room.desc.nbytes), np.uint8) for room in rooms]
         for _ in range(MUTANTS):
@@ -161,11 +161,11 @@ def test_a_builder_refuses_calls_out_of_order():
     op = problem("runs", 0)
     engine, _ = ENGINES["portable"]
     create, begin, move, *_, finish = record(op.init(engine).plan, engine.processor)
-    for lone, complaint in (move, "no sweep has begun"), (begin, "a sweep moves nothing"):
+    for lone, complaint in (move, "no loop group has begun"), (begin, "a loop group moves nothing"):
         with pytest.raises(ValueError, match=complaint):
             build([create, lone, finish])
     builder = Builder(*create[1])
     builder.finish()
     for name, arguments in begin, move, finish:
-        with pytest.raises(ValueError, match=r"finished|no sweep has begun"):
+        with pytest.raises(ValueError, match=r"finished|no loop group has begun"):
             getattr(builder, name)(*arguments)

@@ -13,7 +13,7 @@ import os, signal, sys, threading, time
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, primitives
 from memory import MemoryDesc
-from primitives.engines.cpu._tensor_primitives import wakeups
+from primitives.engines.cpu.native import wakeups
 
 KIB, MIB = 1 << 10, 1 << 20
 primitives.set_num_threads(4)

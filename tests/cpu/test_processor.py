@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from primitives.engines.cpu import _tensor_primitives as native
-from primitives.engines.cpu.processor import ISAS, Processor, detect
+from primitives.engines.cpu import native
+from primitives.engines.cpu.schedule.processor import ISAS, Processor, detect
 from tests.cpu.processes import run
 
 needs_x86_linux = pytest.mark.skipif(

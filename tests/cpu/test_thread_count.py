@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from primitives import get_num_threads, set_num_threads
-from primitives.engines.cpu import _tensor_primitives as native
+from primitives.engines.cpu import native
 from primitives.engines.cpu.threads import default_num_threads
 from tests.cpu.processes import run
 

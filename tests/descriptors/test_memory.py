@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memory import Memory, MemoryDesc, aliasing
+from memory import Memory, MemoryDesc
+from primitives.runtime import aliasing
 from tests import model, strategies
 
 MATRIX = MemoryDesc((3, 4), "s16")

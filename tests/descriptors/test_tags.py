@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memory import DataType, MemoryDesc
-from memory.tags import parse_tag, spell_tag
+from memory.geometry.tags import parse_tag, spell_tag
 from tests import strategies
 
 

@@ -8,8 +8,9 @@ import ctypes
 import subprocess
 from pathlib import Path
 
-from memory.buffers import address_of, allocate
-from primitives.engines.device.engine import Allocation, DeviceEngine, pointer
+from memory.interop.buffers import address_of, allocate
+from primitives.engines.device.backend import Allocation, pointer
+from primitives.engines.device.engine import DeviceEngine
 from primitives.engines.device.source import VARIANTS, kernel_source
 from primitives.engines.device.streams import DeviceStream
 

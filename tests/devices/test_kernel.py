@@ -12,7 +12,7 @@ import pytest
 from memory import DataType, Memory, MemoryDesc, Quantization
 from memory.dtypes import REALS
 from primitives import AssembleDesc, ConcatDesc, ReorderDesc, testing
-from primitives.engines.device import pieces
+from primitives.engines.device import nests
 from primitives.engines.device.source import Arithmetic
 from primitives.engines.device.tables import launches
 from tests import model
@@ -193,8 +193,8 @@ def test_strides_beyond_32_bits(runner):
 
 
 @pytest.mark.parametrize("name", ["xyz", "quantize", "backwards", "one long row", "fill"])
-def test_pieces_that_are_cut_to_fit_the_indices(host, monkeypatch, name):
-    monkeypatch.setattr(pieces, "INDEX_LIMIT", 9000)
+def test_nests_that_are_cut_to_fit_the_indices(host, monkeypatch, name):
+    monkeypatch.setattr(nests, "INDEX_LIMIT", 9000)
     # A twin has its own entries in the cache.
     twin = object.__new__(type(host))
     vars(twin).update(vars(host))

@@ -10,7 +10,7 @@ from tests.devices.support import need
 
 @pytest.fixture(scope="module")
 def module():
-    return need("nvrtc", "primitives.engines.cuda")
+    return need("nvrtc", "primitives.engines.device.cuda")
 
 
 @pytest.mark.parametrize("architecture", [80, 90])

@@ -7,10 +7,11 @@ import pytest
 from memory import MemoryDesc
 from primitives import ConcatDesc
 from primitives.engines.device import moves
-from primitives.engines.device.pieces import INDEX_LIMIT, count, pieces_of
+from primitives.engines.device.nests import INDEX_LIMIT, nests_of
 from primitives.engines.device.source import Arithmetic
 from primitives.engines.device.staging import bundle
 from primitives.engines.device.tables import launches
+from primitives.plan.loops import count
 from tests.devices.support import columns, relaid, undone
 
 _CAPACITIES = 4096, 32760
@@ -34,8 +35,8 @@ def test_units_are_as_wide_as_the_destination_allows(row, phase, width):
 
 
 def test_ragged_ends_do_not_narrow_a_long_run():
-    (piece,) = pieces_of(_plan(columns(1, [100_001], "u8")), [3, 5])
-    body = max(moves.direct_moves(piece), key=lambda move: move.shape.chunks)
+    (nest,) = nests_of(_plan(columns(1, [100_001], "u8")), [3, 5])
+    body = max(moves.direct_moves(nest), key=lambda move: move.shape.chunks)
     assert (body.shape.width, body.dst_offset) == (16, 16)
 
 
@@ -53,7 +54,7 @@ def test_ragged_ends_do_not_narrow_a_long_run():
     ids=str,
 )
 def test_transposes_are_wide_and_free_of_bank_conflicts(op):
-    (found,), direct = bundle(pieces_of(_plan(op), [0] * 33), 100)
+    (found,), direct = bundle(nests_of(_plan(op), [0] * 33), 100)
     (tiling,) = found.tilings()
     legs = [moves.move(*leg) for leg in tiling.filling + tiling.draining]
     swizzle = moves.best_swizzle(legs)
@@ -93,13 +94,13 @@ def test_layouts_types_and_padding_share_one_launch():
     ],
     ids=str,
 )
-def test_huge_tensors_come_in_pieces_that_32_bits_can_index(op):
-    found = list(pieces_of(_plan(op), [0] * 3))
-    assert sum(piece.nbytes for piece in found) == op.dsts[0].nbytes
-    for piece in found:
-        assert count(piece.loops) < INDEX_LIMIT == 2**31
+def test_huge_tensors_come_in_nests_that_32_bits_can_index(op):
+    found = list(nests_of(_plan(op), [0] * 3))
+    assert sum(nest.nbytes for nest in found) == op.dsts[0].nbytes
+    for nest in found:
+        assert count(nest.loops) < INDEX_LIMIT == 2**31
         for side in 1, 2:
-            assert sum((loop.size - 1) * abs(loop[side]) for loop in piece.loops) < 2**31
+            assert sum((loop.size - 1) * abs(loop[side]) for loop in nest.loops) < 2**31
     assert all(launch.blocks * 256 < 2**31 for launch in _launches(op))
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from memory import DataType, Memory, MemoryDesc, Quantization
 from primitives import AssembleDesc, ReorderDesc
-from primitives.ops import gaps as search
-from primitives.ops.gaps import Box, uncovered
+from primitives.problem import gaps as search
+from primitives.problem.gaps import Box, uncovered
 
 
 def slices(box):

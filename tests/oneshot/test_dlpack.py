@@ -7,7 +7,8 @@ import weakref
 import numpy as np
 import pytest
 
-from memory import DataType, Memory, MemoryDesc, _exchange, buffers, dlpack
+from memory import DataType, Memory, MemoryDesc
+from memory.interop import _exchange, buffers, dlpack
 from primitives import ReorderDesc
 
 NUMPY_TYPES = [t for t in DataType if t.numpy.isbuiltin == 1]

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import primitives
 from memory import DataType, Memory
 from primitives import concatenate, reorder, stack
-from primitives.oneshot import accounts
+from primitives.oneshot import triggers
 
 
 @pytest.mark.parametrize("dtype", ["f4", ">i4", "O"])
@@ -80,7 +80,7 @@ def test_blocked_inputs_give_a_blocked_memory():
 def test_a_structure_is_planned_only_once_it_has_come_often():
     columns = list(np.arange(300_000, dtype=np.float32).reshape(3, -1))
     primitives.cache.clear()
-    accounts.account.cache_clear()
+    triggers.trigger.cache_clear()
     for rows in range(99_000, 99_300):
         stack([column[:rows] for column in columns], 1)
     assert primitives.cache.info().misses == 0

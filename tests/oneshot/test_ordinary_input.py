@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from memory import Memory, MemoryDesc, Quantization, _exchange
+from memory import Memory, MemoryDesc, Quantization
+from memory.interop import _exchange
 from primitives import ReorderDesc, cache, concatenate, reorder, stack, stack_padded
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)

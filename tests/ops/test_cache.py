@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from memory import MemoryDesc, Quantization
-from primitives import ConcatDesc, ReorderDesc, SplitDesc, cache, caching
+from primitives import ConcatDesc, ReorderDesc, SplitDesc, cache
+from primitives.dispatch import caching
 from tests.ops.harness import check
 
 

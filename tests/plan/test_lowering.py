@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memory import MemoryDesc
-from memory.layout import digits, place
+from memory.geometry.layout import digits, place
 from primitives import ConcatDesc, ReorderDesc, Unimplemented
 from primitives.plan import (
     Action,

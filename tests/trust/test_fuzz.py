@@ -18,7 +18,7 @@ import primitives
 from memory import Memory, MemoryDesc
 from primitives import ConcatDesc, Quantization, testing
 from primitives.cli import problems
-from primitives.engines.cpu import _tensor_primitives as native
+from primitives.engines.cpu import native
 from primitives.plan import Action, Loop, Nest, Run, RunTable
 from tests import model
 from tests.cpu.problems import SEEDS
@@ -155,7 +155,7 @@ def test_a_builder_that_has_failed_builds_nothing():
     good = Run(0, 0, 0, 0, 32, (0,), (0,))
     with pytest.raises(ValueError, match="no bytes"):
         builder.runs([good, good._replace(nbytes=0)])
-    with pytest.raises(ValueError, match="no sweep has begun"):
+    with pytest.raises(ValueError, match="no loop group has begun"):
         builder.runs([good])
     with pytest.raises(ValueError, match="has failed"):
         builder.finish()

@@ -9,8 +9,9 @@ import attrs
 import numpy as np
 import pytest
 
-from memory import Memory, MemoryDesc, Quantization, aliasing
+from memory import Memory, MemoryDesc, Quantization
 from primitives import ConcatDesc, ReorderDesc, SplitDesc, cache, reorder
+from primitives.runtime import aliasing
 
 describe = MemoryDesc.from_array
 

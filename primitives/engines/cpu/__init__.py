@@ -1,1 +1,1 @@
-"""The CPU engine: Python schedules a plan into sweeps, and the C++ in `native/` runs them."""
+"""The CPU engine: Python schedules a plan into loop groups, and the C++ in `native/` runs them."""

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from primitives.engine import Call, Engine, Kernel
-from primitives.engines.cpu.processor import Processor, detect
-from primitives.engines.cpu.schedule import schedule
+from primitives.engines.cpu.schedule.groups import schedule
+from primitives.engines.cpu.schedule.processor import Processor, detect
 from primitives.plan import Plan
 
 
@@ -35,7 +35,7 @@ class CpuKernel(Kernel):
     needs_scratchpad = False
 
     def __init__(self, plan: Plan, processor: Processor) -> None:
-        self._executable, self._sweeps = schedule(plan, processor)
+        self._executable, self._groups = schedule(plan, processor)
         # The native method itself, since a Python frame would double the cost of a tiny call.
         self._try_run = self._executable.shortcut()  # type: ignore[method-assign, assignment]
 
@@ -51,4 +51,4 @@ class CpuKernel(Kernel):
         return [functools.partial(run, part, n) for part in range(n)]
 
     def describe(self) -> list[str]:
-        return [str(sweep) for sweep in self._sweeps]
+        return [str(group) for group in self._groups]

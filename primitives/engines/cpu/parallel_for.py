@@ -6,8 +6,8 @@ import ctypes
 from _ctypes import CFuncPtr
 from typing import Any
 
-from memory.checks import integer
-from primitives.engines.cpu import _tensor_primitives as native
+from memory.common.checks import integer
+from primitives.engines.cpu import native
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 ParallelFor = ctypes.CFUNCTYPE(None, ctypes.c_int64, _Task, ctypes.c_void_p)

@@ -11,8 +11,8 @@ from itertools import product
 from pathlib import Path
 from typing import SupportsIndex
 
-from memory.checks import integer
-from primitives.engines.cpu import _tensor_primitives as native
+from memory.common.checks import integer
+from primitives.engines.cpu import native
 
 
 def get_num_threads() -> int:

@@ -1,183 +1,129 @@
-"""The engine of a device, less what its back end supplies: allocation, compilation and launch."""
+"""A plan on a device: the checks on a call, and its launches."""
 
 from __future__ import annotations
 
-import abc
-import atexit
 import functools
-import os
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from memory import Memory, MemoryDesc
-from memory.buffers import FENCES, HOST, DeviceBuffer, address_of, allocate
-from memory.dtypes import Array
-from primitives.engine import Engine, Kernel, check_transfer
-from primitives.engines.device.kernel import DeviceKernel
-from primitives.engines.device.source import Arithmetic, kernel_source
-from primitives.engines.device.streams import DeviceStream, Ledger
+from memory.common.checks import Array
+from memory.geometry.footprints import reach
+from primitives.engine import Call, Kernel
+from primitives.engines.device.backend import Backend
+from primitives.engines.device.source import WIDEST
+from primitives.engines.device.streams import DeviceStream
+from primitives.engines.device.tables import launches, pack_quant_params
 from primitives.plan import Plan
-from primitives.stream import Stream
+from primitives.plan.check import quant_columns
 
-_RESIDENT_OPERANDS = 256
-
-
-class Allocation(NamedTuple):
-    """Device memory of the engine's own, which lasts as long as `handle` does."""
-
-    ptr: int
-    handle: object
+_KEPT_ALIGNMENTS = 16
 
 
-class DeviceEngine(Engine):
+class DeviceEngine(Backend):
     """Runs every plan with one kernel, asynchronously."""
-
-    #: The sizes of table that the kernel is built for, least first.
-    capacities: ClassVar[Sequence[int]]
-
-    def __init__(self, index: int) -> None:
-        super().__init__(index)
-        self.device = f"{self.name}:{index}"
-        self._ledger = Ledger()
-        self._default = self._default_stream()
-        # For what must be ready at once, without waiting behind the caller's work.
-        self._private = self._new_stream()
-        self._programs: dict[Arithmetic, Any] = {}
-        self._captured: dict[int, Allocation] = {}
-        self._resident = functools.lru_cache(_RESIDENT_OPERANDS)(self._make_resident)
-        FENCES.setdefault(self.device, self._fence)
-        # The interpreter frees all buffers as it ends.
-        atexit.register(self._ledger.drain)
-        os.register_at_fork(after_in_child=self._ledger.disown)
 
     def compile(self, plan: Plan) -> Kernel:
         return DeviceKernel(self, plan)
 
-    def stream(self, native: Any = None) -> DeviceStream:
-        """A new stream, or one that stands for the caller's own CUDA stream or SYCL queue."""
-        return self._new_stream() if native is None else self._wrap(native)
 
-    def dlpack_stream(self, stream: Stream | None) -> Any:
-        return self._own(stream).handle
+class DeviceKernel(Kernel):
+    """Tables for each way in which the buffers have been aligned."""
 
-    def allocate(self, desc: MemoryDesc, *, zeroed: bool = True) -> Memory:
-        if not isinstance(desc, MemoryDesc):
-            raise TypeError(f"desc must be a MemoryDesc, not {type(desc).__name__}")
-        return Memory._of(desc, self._buffer(desc.nbytes, zeroed))
+    needs_scratchpad = False
 
-    def upload(
-        self, memory: Memory, dst: Memory | None = None, *, stream: Stream | None = None
-    ) -> Memory:
-        check_transfer(memory, HOST, dst, self.device)
-        if dst is None:
-            dst = Memory._of(memory.desc, self._buffer(memory.buffer.nbytes, False))
-        return self._transfer(memory, dst, stream)
+    def __init__(self, engine: Backend, plan: Plan) -> None:
+        self._engine, self._plan = engine, plan
+        self._reaches, self._columns = _reaches(plan), quant_columns(plan)
+        self._launches = functools.lru_cache(_KEPT_ALIGNMENTS)(
+            functools.partial(launches, plan, capacities=engine.capacities)
+        )
+        self._aligned = self._launches(bytes(len(plan.srcs) + len(plan.dsts)), needs_f64=False)
+        for launch in self._aligned:
+            engine._program(launch.variant)
 
-    def download(
-        self, memory: Memory, dst: Memory | None = None, *, stream: Stream | None = None
-    ) -> Memory:
-        check_transfer(memory, self.device, dst, HOST)
-        if dst is None:
-            dst = Memory._of(memory.desc, allocate(memory.buffer.nbytes, zeroed=False))
-        return self._transfer(memory, dst, stream)
+    def run(self, call: Call) -> None:
+        self.bind(call)()
 
-    def _own(self, stream: Stream | None) -> DeviceStream:
-        if stream is None:
-            return self._default
-        if not isinstance(stream, Stream):
-            kind = type(stream).__name__
-            raise TypeError(f"stream must come from engine.stream(), not be a {kind}")
-        if stream.device != self.device or not isinstance(stream, DeviceStream):
+    def bind(self, call: Call) -> Callable[[], None]:
+        engine, memories = self._engine, [*call.srcs, *call.dsts]
+        self._check(call, memories)
+        origins = np.array([memory.origin for memory in memories], np.uint64)
+        phases = origins % WIDEST
+        extreme = bool(self._columns) and _may_lose_multiplier(call.operands)
+        found = self._launches(phases.astype(np.uint8).tobytes(), needs_f64=extreme)
+        held = [memory.buffer for memory in memories]
+
+        address, quant_params = 0, np.empty(0, np.uint64)
+        if self._columns and call.operands is not None:
+            quant_params = pack_quant_params(call.operands[:, : self._columns])
+            if any(launch.reads_quant_params for launch in found):
+                held.append(engine._resident(quant_params.tobytes()))
+                address = held[-1].ptr
+        inputs = np.concatenate([origins - phases, np.array([address], np.uint64), quant_params])
+        ready = [(engine._program(x.variant), x.filled(inputs), x.blocks) for x in found]
+
+        def launch(stream: DeviceStream) -> None:
+            for program, table, blocks in ready:
+                engine._launch(program, table, blocks, stream)
+
+        return functools.partial(engine._enqueue, call.stream, launch, held)
+
+    def finish(self, call: Call) -> None:
+        self._engine._finish(call.stream)
+
+    def describe(self) -> list[str]:
+        return [f"launch {i}: {line}" for i, x in enumerate(self._aligned) for line in x.summary]
+
+    def _check(self, call: Call, memories: Sequence[Memory]) -> None:
+        """The last guard, since the kernel itself trusts its table."""
+        plan, device, sources = self._plan, self._engine.device, len(call.srcs)
+        if (sources, len(call.dsts)) != (len(plan.srcs), len(plan.dsts)):
             raise ValueError(
-                f"the stream is on {stream.device}, but the engine is on {self.device}"
+                f"the plan takes {len(plan.srcs)} sources and {len(plan.dsts)} destinations, "
+                f"not {sources} and {len(call.dsts)}"
             )
-        return stream
-
-    def _enqueue(
-        self, stream: Stream | None, work: Callable[[DeviceStream], None], held: Iterable[Any]
-    ) -> None:
-        """Do `work` in its turn, and keep the buffers `held` alive until it has ended."""
-        queue = self._own(stream)
-        if queue._is_capturing:
-            # A graph may be replayed at any time, and its owner cannot reach our temporaries.
-            owners = [buffer.owner for buffer in held if isinstance(buffer, DeviceBuffer)]
-            self._captured |= {own.ptr: own for own in owners if isinstance(own, Allocation)}
-            work(queue)
-            return
-        key = None if stream is None else queue.handle
-        self._ledger.release()
-        queue._follow(self._ledger.before(key))
-        try:
-            work(queue)
-        finally:
-            self._ledger.enter(key, queue, held)
-
-    def _finish(self, stream: Stream | None) -> None:
-        if not (queue := self._own(stream))._is_capturing:
-            queue.wait()
-
-    def _transfer(self, memory: Memory, dst: Memory, stream: Stream | None) -> Memory:
-        def copy(queue: DeviceStream) -> None:
-            if nbytes := memory.buffer.nbytes:
-                self._copy(dst.buffer, memory.buffer, nbytes, queue)
-
-        self._enqueue(stream, copy, (memory.buffer, dst.buffer))
-        if stream is None:
-            self._default.wait()
-        return dst
-
-    def _buffer(self, nbytes: int, zeroed: bool) -> DeviceBuffer:
-        self._ledger.release()
-        # An empty tensor gets an address too, as DLPack's consumers expect.
-        owner = self._allocate(max(nbytes, 1), zeroed)
-        return DeviceBuffer(owner.ptr, nbytes, self.device, owner)
-
-    def _make_resident(self, operands: bytes) -> DeviceBuffer:
-        """Operands that vary along an axis. They never change, so a graph may hold the address."""
-        buffer = self._buffer(len(operands), False)
-        self._copy(buffer, np.frombuffer(operands, np.uint8), len(operands), self._private)
-        self._private.wait()
-        return buffer
-
-    def _program(self, variant: Arithmetic) -> Any:
-        if variant not in self._programs:
-            self._programs.setdefault(variant, self._build(kernel_source(variant, self.capacities)))
-        return self._programs[variant]
-
-    @abc.abstractmethod
-    def _default_stream(self) -> DeviceStream:
-        """Where work goes that names no stream."""
-
-    @abc.abstractmethod
-    def _new_stream(self) -> DeviceStream: ...
-
-    @abc.abstractmethod
-    def _wrap(self, native: Any) -> DeviceStream:
-        """The caller's stream, or an error if it is on another device."""
-
-    @abc.abstractmethod
-    def _fence(self, consumer: Any) -> None:
-        """Have a DLPack consumer's stream wait for all work so far."""
-
-    @abc.abstractmethod
-    def _allocate(self, nbytes: int, zeroed: bool) -> Allocation:
-        """Memory that any stream may use at once."""
-
-    @abc.abstractmethod
-    def _copy(
-        self, dst: Array | DeviceBuffer, src: Array | DeviceBuffer, nbytes: int, on: DeviceStream
-    ) -> None: ...
-
-    @abc.abstractmethod
-    def _build(self, source: str) -> Any:
-        """The compiled kernel, in whatever form `_launch` takes."""
-
-    @abc.abstractmethod
-    def _launch(self, program: Any, table: Array, blocks: int, on: DeviceStream) -> None:
-        """Enqueue the entry point for the table's size, with the table by value."""
+        columns = 0 if call.operands is None else call.operands.shape[1]
+        if columns < self._columns:
+            raise ValueError(
+                f"the plan reads {self._columns} columns of operands, not {columns}"
+            )
+        for i, (first, end) in self._reaches.items():
+            memory = memories[i]
+            start = memory.origin - memory.ptr
+            if memory.device != device:
+                fault = f"is on {memory.device}, but the engine is on {device}"
+            elif start + first < 0 or start + end > memory.buffer.nbytes:
+                fault = (
+                    f"has {memory.buffer.nbytes} bytes, "
+                    f"but the plan reaches from {start + first} to {start + end}"
+                )
+            elif i >= sources and memory.readonly:
+                fault = "is read-only"
+            else:
+                continue
+            name = f"source {i}" if i < sources else f"destination {i - sources}"
+            raise ValueError(f"{name} {fault}")
 
 
-def pointer(buffer: Array | DeviceBuffer) -> int:
-    return buffer.ptr if isinstance(buffer, DeviceBuffer) else address_of(buffer)
+def _may_lose_multiplier(quant_params: Array | None) -> bool:
+    """Whether the ratio of any two scales comes near the ends of f32's normal range."""
+    sizes = np.abs([1] if quant_params is None else quant_params[0])
+    return bool(sizes.max() * 2.0**-125 > sizes.min())
+
+
+def _reaches(plan: Plan) -> dict[int, tuple[int, int]]:
+    """For each buffer in use, the bytes from its origin that the plan touches."""
+    descs: Sequence[MemoryDesc] = plan.srcs + plan.dsts
+    reaches: dict[int, tuple[int, int]] = {}
+    for nest in plan.nests():
+        sides = (nest.src, nest.src_offset), (len(plan.srcs) + nest.dst, nest.dst_offset)
+        for side, (buffer, offset) in enumerate(sides, 1):
+            if buffer is None or not nest.size:
+                continue
+            sizes, strides = [x.size for x in nest.loops], [x[side] for x in nest.loops]
+            first, end = (offset + x for x in reach(sizes, strides, descs[buffer].dtype.itemsize))
+            lowest, highest = reaches.get(buffer, (first, end))
+            reaches[buffer] = min(first, lowest), max(end, highest)
+    return reaches

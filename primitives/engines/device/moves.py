@@ -1,4 +1,4 @@
-"""The widest unit that a piece allows, and the record that tells the kernel of it.
+"""The widest unit that a nest allows, and the record that tells the kernel of it.
 
 A shape is all of a move but its addresses, so alike moves share one. In words of 32 bits:
 
@@ -12,10 +12,10 @@ A shape is all of a move but its addresses, so alike moves share one. In words o
 A fill goes on with 16 bytes of its value, and a conversion with:
 
     bytes: the source's `Kind` and size, and the destination's
-    bytes: elements in a unit, and whether the operands vary
-    the step between those elements' operands, on either side
+    bytes: elements in a unit, and whether the parameters vary
+    the step between those elements' parameters, on either side
     4 words for either side: a scale and a zero point, or if they vary their address
-    if they vary, the loops again, with their strides among the operands
+    if they vary, the loops again, with their strides among the parameters
 """
 
 from __future__ import annotations
@@ -29,19 +29,11 @@ from typing import NamedTuple
 
 from memory import DataType
 from memory.dtypes import INTEGERS
-from primitives.engines.device.pieces import (
-    STAGED,
-    Loops,
-    Piece,
-    coarsened,
-    count,
-    resized,
-    simplified,
-)
+from primitives.engines.device.nests import STAGED, DeviceNest
 from primitives.engines.device.source import CHUNK, WARP, WIDEST, Arithmetic, Kind, Space
 from primitives.plan import Loop
+from primitives.plan.loops import ONCE, Loops, coarsened, count, resized, simplified
 
-_ONCE = Loop(1, 0, 0)
 #: A side is the index of its stride in a loop.
 _SRC, _DST = 1, 2
 _BANK, _BANKS = 4, 32
@@ -49,12 +41,12 @@ _BANK, _BANKS = 4, 32
 _GRAINS = 1 << 16
 #: The first leaves the stage as it is.
 _SWIZZLES = range(5, 13)
-#: The least run, and the least piece, whose ragged ends are worth moves of their own.
+#: The least run, and the least nest, whose ragged ends are worth moves of their own.
 _PEELED_RUN, _PEELED_BYTES = 256, 1 << 14
 
 
-class Operand(NamedTuple):
-    """A place in a shape that each call fills: with a column of the operands, or its address."""
+class QuantSlot(NamedTuple):
+    """A place in a shape that each call fills: with a column of the parameters, or its address."""
 
     at: int
     column: int
@@ -66,7 +58,7 @@ class Shape(NamedTuple):
     """A record, and what the planner needs to know of it."""
 
     record: bytes
-    operands: tuple[Operand, ...]
+    quant_params: tuple[QuantSlot, ...]
     chunks: int
     arithmetic: Arithmetic
     #: The wider side's bytes in a unit.
@@ -85,34 +77,34 @@ class Move(NamedTuple):
     shape: Shape
 
 
-def move(piece: Piece, tiles: Loops = ()) -> Move:
-    """The piece in its widest units, repeated over `tiles`."""
-    # Only the buffers' spaces and alignments bear on the shape, so many pieces have the same.
-    anywhere = piece._replace(
-        src=min(piece.src, 0),
-        dst=min(piece.dst, 0),
-        src_offset=piece.src_offset % WIDEST,
-        dst_offset=piece.dst_offset % WIDEST,
+def move(nest: DeviceNest, tiles: Loops = ()) -> Move:
+    """The nest in its widest units, repeated over `tiles`."""
+    # Only the buffers' spaces and alignments bear on the shape, so many nests have the same.
+    anywhere = nest._replace(
+        src=min(nest.src, 0),
+        dst=min(nest.dst, 0),
+        src_offset=nest.src_offset % WIDEST,
+        dst_offset=nest.dst_offset % WIDEST,
     )
-    return Move(*piece[:4], _shape(anywhere, tiles))
+    return Move(*nest[:4], _shape(anywhere, tiles))
 
 
-def direct_moves(piece: Piece) -> Iterator[Move]:
-    """The piece's move, or those of its body and its ends, if the body alone has wider units."""
-    run = piece.loops[-1] if piece.loops else _ONCE
-    if run.size * piece.dst_size >= _PEELED_RUN and piece.nbytes >= _PEELED_BYTES:
-        axis, lanes, least = len(piece.loops) - 1, WIDEST, _lanes(piece, ())
+def direct_moves(nest: DeviceNest) -> Iterator[Move]:
+    """The nest's move, or those of its body and its ends, if the body alone has wider units."""
+    run = nest.loops[-1] if nest.loops else ONCE
+    if run.size * nest.dst_size >= _PEELED_RUN and nest.nbytes >= _PEELED_BYTES:
+        axis, lanes, least = len(nest.loops) - 1, WIDEST, _lanes(nest, ())
         while lanes > least:
-            head = -piece.dst_offset // piece.dst_size % lanes
+            head = -nest.dst_offset // nest.dst_size % lanes
             body = (run.size - head) // lanes * lanes
-            if _lanes(piece.part(axis, head, body), ()) >= lanes:
+            if _lanes(nest.part(axis, head, body), ()) >= lanes:
                 for start, size in (0, head), (head, body), (head + body, run.size - head - body):
                     if size:
-                        part = piece.part(axis, start, size)
+                        part = nest.part(axis, start, size)
                         yield move(part._replace(loops=simplified(part.loops)))
                 return
             lanes //= 2
-    yield move(piece)
+    yield move(nest)
 
 
 def best_swizzle(moves: Sequence[Move]) -> int:
@@ -131,37 +123,37 @@ def conflicts(touches: Sequence[int], swizzle: int) -> int:
     return max(Counter([(w ^ w >> 5 ^ w >> swizzle) % _BANKS for w in words]).values())
 
 
-def _alignment(piece: Piece, side: int, loops: Iterable[Loop]) -> int:
+def _alignment(nest: DeviceNest, side: int, loops: Iterable[Loop]) -> int:
     """What divides a side's address, wherever these loops stand."""
-    offset = piece.src_offset if side == _SRC else piece.dst_offset
+    offset = nest.src_offset if side == _SRC else nest.dst_offset
     return math.gcd(WIDEST, offset, *[loop[side] for loop in loops])
 
 
-def _lanes(piece: Piece, tiles: Loops) -> int:
+def _lanes(nest: DeviceNest, tiles: Loops) -> int:
     """How many steps of the innermost loop one unit can hold. A source can be read in grains."""
-    *around, run = piece.loops or (_ONCE,)
+    *around, run = nest.loops or (ONCE,)
     for buffer, size, step in (
-        (piece.src, piece.src_size, run.src),
-        (piece.dst, piece.dst_size, run.dst),
+        (nest.src, nest.src_size, run.src),
+        (nest.dst, nest.dst_size, run.dst),
     ):
         # In the stage elements may lie apart, if each is one grain.
         if step != size and (buffer != STAGED or size > _BANK):
             return 1
-    lanes = math.gcd(run.size, WIDEST // max(piece.src_size, piece.dst_size))
-    if piece.dst == STAGED:
+    lanes = math.gcd(run.size, WIDEST // max(nest.src_size, nest.dst_size))
+    if nest.dst == STAGED:
         return lanes
-    return math.gcd(lanes, _alignment(piece, _DST, (*tiles, *around)) // piece.dst_size or 1)
+    return math.gcd(lanes, _alignment(nest, _DST, (*tiles, *around)) // nest.dst_size or 1)
 
 
-def _coarsest(piece: Piece, side: int, tiles: Loops) -> Piece:
+def _coarsest(nest: DeviceNest, side: int, tiles: Loops) -> DeviceNest:
     """A copy or a fill, with its run as the element if that is one grain of the stage."""
-    *around, run = piece.loops or (_ONCE,)
-    sizes = piece.src_size * run.size, piece.dst_size * run.size
-    if piece.conversion or run[1:3] != piece[4:6] or _lanes(piece, tiles) < run.size:
-        return piece
-    if math.gcd(_BANK, _alignment(piece, side, around)) % sizes[1]:
-        return piece
-    return Piece(*piece[:4], *sizes, tuple(around), None, piece.value * run.size)
+    *around, run = nest.loops or (ONCE,)
+    sizes = nest.src_size * run.size, nest.dst_size * run.size
+    if nest.conversion or run[1:3] != nest[4:6] or _lanes(nest, tiles) < run.size:
+        return nest
+    if math.gcd(_BANK, _alignment(nest, side, around)) % sizes[1]:
+        return nest
+    return DeviceNest(*nest[:4], *sizes, tuple(around), None, nest.value * run.size)
 
 
 class _Access(NamedTuple):
@@ -182,25 +174,25 @@ class _Access(NamedTuple):
         return tuple([at + n * self.step + n // (self.period or 1) * self.gap for n, at in split])
 
 
-def _staged(piece: Piece, side: int, tiles: Loops) -> tuple[Piece, int, Loops, _Access]:
-    """The piece as its units see it, their lanes, their loops, and their way into the stage."""
-    piece = _coarsest(piece, side, tiles)
-    lanes, period, gap = _lanes(piece, tiles), 0, 0
-    if len(piece.loops) > 1:
+def _staged(nest: DeviceNest, side: int, tiles: Loops) -> tuple[DeviceNest, int, Loops, _Access]:
+    """The nest as its units see it, their lanes, their loops, and their way into the stage."""
+    nest = _coarsest(nest, side, tiles)
+    lanes, period, gap = _lanes(nest, tiles), 0, 0
+    if len(nest.loops) > 1:
         # Two loops that only the stage tells apart can be one, and that may widen the units.
-        *around, rows, run = piece.loops
+        *around, rows, run = nest.loops
         skip = rows[side] - run.size * run[side]
         closed = _with_stride(rows, side, run.size * run[side])
-        fused = piece._replace(loops=(*around, *simplified([closed, run])))
-        if len(fused.loops) < len(piece.loops) and _lanes(fused, tiles) > lanes:
-            piece, lanes, period, gap = fused, _lanes(fused, tiles), run.size, skip
+        fused = nest._replace(loops=(*around, *simplified([closed, run])))
+        if len(fused.loops) < len(nest.loops) and _lanes(fused, tiles) > lanes:
+            nest, lanes, period, gap = fused, _lanes(fused, tiles), run.size, skip
 
-    *around, run = piece.loops or (_ONCE,)
-    size, units = piece.src_size if side == _SRC else piece.dst_size, coarsened(run, lanes)
+    *around, run = nest.loops or (ONCE,)
+    size, units = nest.src_size if side == _SRC else nest.dst_size, coarsened(run, lanes)
     if lanes > 1 and run[side] != size:
         grain, step = size, run[side]
     else:
-        aligned = _alignment(piece, side, (*around, units))
+        aligned = _alignment(nest, side, (*around, units))
         grain = step = math.gcd(_BANK, aligned, lanes * size, period * size, gap)
     period = period * size // grain
     if period == 1:
@@ -208,7 +200,7 @@ def _staged(piece: Piece, side: int, tiles: Loops) -> tuple[Piece, int, Loops, _
         units = _with_stride(units, side, lanes * size // grain * step)
     elif period:
         units = _with_stride(units, side, lanes * size // grain * _GRAINS)
-    return piece, lanes, (*around, units), _Access(grain, step, period, gap)
+    return nest, lanes, (*around, units), _Access(grain, step, period, gap)
 
 
 def _with_stride(loop: Loop, side: int, stride: int) -> Loop:
@@ -216,21 +208,21 @@ def _with_stride(loop: Loop, side: int, stride: int) -> Loop:
 
 
 @functools.lru_cache(4096)
-def _shape(piece: Piece, tiles: Loops) -> Shape:
+def _shape(nest: DeviceNest, tiles: Loops) -> Shape:
     touches: tuple[int, ...] = ()
-    if STAGED in piece[:2]:
-        side = _SRC if piece.src == STAGED else _DST
-        piece, lanes, loops, access = _staged(piece, side, tiles)
+    if STAGED in nest[:2]:
+        side = _SRC if nest.src == STAGED else _DST
+        nest, lanes, loops, access = _staged(nest, side, tiles)
         touches = access.first_warp(loops, side)
     else:
-        lanes, access = _lanes(piece, tiles), _Access()
-        loops = (*piece.loops[:-1], *[coarsened(run, lanes) for run in piece.loops[-1:]])
-    loops = simplified(loops) or (_ONCE,)
+        lanes, access = _lanes(nest, tiles), _Access()
+        loops = (*nest.loops[:-1], *[coarsened(run, lanes) for run in nest.loops[-1:]])
+    loops = simplified(loops) or (ONCE,)
 
-    widths = piece.src_size * lanes, piece.dst_size * lanes
-    aligned = [_alignment(piece, side, tiles + loops) for side in (_SRC, _DST)]
-    src_space, dst_space = map(_space, piece[:2], widths, aligned)
-    arithmetic, units = _arithmetic(piece), count(loops)
+    widths = nest.src_size * lanes, nest.dst_size * lanes
+    aligned = [_alignment(nest, side, tiles + loops) for side in (_SRC, _DST)]
+    src_space, dst_space = map(_space, nest[:2], widths, aligned)
+    arithmetic, units = _arithmetic(nest), count(loops)
     record = struct.pack(
         "<I4B4BHBxIi",
         units,
@@ -240,13 +232,13 @@ def _shape(piece: Piece, tiles: Loops) -> Shape:
         *(access.period and -(-(1 << 32) // access.period), access.gap),
     )
     record += b"".join([_loop(*loop[:3]) for loop in reversed(tiles + loops)])
-    operands: tuple[Operand, ...] = ()
-    if piece.conversion:
-        run = resized(piece.loops[-1] if lanes > 1 else _ONCE, lanes)
-        record, operands = _with_conversion(record, piece, run, tiles + loops)
-    elif piece.value:
-        record += piece.value * (WIDEST // len(piece.value))
-    return Shape(record, operands, -(-units // CHUNK), arithmetic, max(widths), touches)
+    quant_params: tuple[QuantSlot, ...] = ()
+    if nest.conversion:
+        run = resized(nest.loops[-1] if lanes > 1 else ONCE, lanes)
+        record, quant_params = _with_conversion(record, nest, run, tiles + loops)
+    elif nest.value:
+        record += nest.value * (WIDEST // len(nest.value))
+    return Shape(record, quant_params, -(-units // CHUNK), arithmetic, max(widths), touches)
 
 
 def _space(buffer: int, width: int, alignment: int) -> Space:
@@ -261,13 +253,13 @@ def _loop(size: int, src: int, dst: int) -> bytes:
     return struct.pack("<IIii", size, reciprocal, src, dst)
 
 
-def _arithmetic(piece: Piece) -> Arithmetic:
-    if not piece.conversion:
+def _arithmetic(nest: DeviceNest) -> Arithmetic:
+    if not nest.conversion:
         return Arithmetic.NO_ARITHMETIC
-    source, target, columns = piece.conversion
+    source, target, columns = nest.conversion
     if columns is None and source in INTEGERS and target in INTEGERS:
         return Arithmetic.IN_INTEGERS
-    return Arithmetic.IN_F64 if 8 in piece[4:6] or piece.needs_f64 else Arithmetic.IN_F32
+    return Arithmetic.IN_F64 if 8 in nest[4:6] or nest.needs_f64 else Arithmetic.IN_F32
 
 
 def _kind(dtype: DataType) -> Kind:
@@ -277,11 +269,11 @@ def _kind(dtype: DataType) -> Kind:
 
 
 def _with_conversion(
-    record: bytes, piece: Piece, lanes: Loop, loops: Loops
-) -> tuple[bytes, tuple[Operand, ...]]:
-    assert piece.conversion
-    source, target, columns = piece.conversion
-    in_f64 = _arithmetic(piece) is Arithmetic.IN_F64
+    record: bytes, nest: DeviceNest, lanes: Loop, loops: Loops
+) -> tuple[bytes, tuple[QuantSlot, ...]]:
+    assert nest.conversion
+    source, target, columns = nest.conversion
+    in_f64 = _arithmetic(nest) is Arithmetic.IN_F64
     pitch = 16 if in_f64 else 8
     steps = lanes.src_scale * pitch, lanes.dst_scale * pitch
     varies = columns is not None and (any(steps) or any(any(loop[3:]) for loop in loops))
@@ -290,8 +282,8 @@ def _with_conversion(
     if columns is None:
         # A cast is the arithmetic that changes nothing, not even the sign of a zero.
         return record + struct.pack("<4d" if in_f64 else "<2f8x2f8x", 1, 0, 1, -0.0), ()
-    operands = [Operand(len(record) + 16 * i, columns[i], in_f64, varies) for i in (0, 1)]
+    quant_params = [QuantSlot(len(record) + 16 * i, columns[i], in_f64, varies) for i in (0, 1)]
     record += bytes(32)
     for loop in reversed(loops if varies else ()):
         record += _loop(loop.size, loop.src_scale * pitch, loop.dst_scale * pitch)
-    return record, tuple(operands)
+    return record, tuple(quant_params)

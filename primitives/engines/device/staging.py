@@ -1,4 +1,4 @@
-"""Which pieces go through shared memory together, and in what tiles.
+"""Which nests go through shared memory together, and in what tiles.
 
 The stage holds a tile of one buffer, the *hub*, which is copied in wide units along its own
 addresses. The *spokes* move between their own buffers and the stage, each along its own addresses
@@ -15,19 +15,19 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from primitives.engines.device.pieces import (
-    NOWHERE,
-    STAGED,
-    Loops,
-    Piece,
-    coarsened,
-    count,
-    mirrored,
-    resized,
-    simplified,
-)
+from primitives.engines.device.nests import NOWHERE, STAGED, DeviceNest, mirrored
 from primitives.engines.device.source import STAGE_BYTES
 from primitives.plan import Loop
+from primitives.plan.loops import (
+    Loops,
+    coarsened,
+    count,
+    resized,
+    shifted,
+    side_by_side,
+    simplified,
+    split_alike,
+)
 
 #: Memory moves in sectors, and is at its best in lines.
 _SECTOR, _LINE = 32, 128
@@ -40,11 +40,11 @@ _LEAST_BYTES = 2048
 class Leg(NamedTuple):
     """A move within one tile, and the loops over the tiles."""
 
-    piece: Piece
+    nest: DeviceNest
     tiles: Loops
 
     def mirrored(self) -> Leg:
-        return Leg(self.piece.mirrored(), mirrored(self.tiles))
+        return Leg(self.nest.mirrored(), mirrored(self.tiles))
 
 
 class Tiling(NamedTuple):
@@ -55,11 +55,11 @@ class Tiling(NamedTuple):
 
 
 class _Column(NamedTuple):
-    """A piece, seen as rows of `width` contiguous bytes of the hub."""
+    """A nest, seen as rows of `width` contiguous bytes of the hub."""
 
-    piece: Piece
+    nest: DeviceNest
     rows: Loops
-    cell: Loops
+    inner: Loops
     width: int
 
 
@@ -69,9 +69,9 @@ class Bundle(NamedTuple):
     columns: list[_Column]
     is_mirrored: bool = False
 
-    def pieces(self) -> list[Piece]:
-        """The pieces as they came."""
-        return [_oriented(column.piece, self.is_mirrored) for column in self.columns]
+    def nests(self) -> list[DeviceNest]:
+        """The nests as they came."""
+        return [_oriented(column.nest, self.is_mirrored) for column in self.columns]
 
     def tilings(self) -> Iterator[Tiling]:
         """One for the whole tiles, and one for each kind of ragged edge."""
@@ -83,9 +83,9 @@ class Bundle(NamedTuple):
                 yield Tiling(spokes, [hub])
 
 
-def bundle(pieces: Iterable[Piece], most_columns: int) -> tuple[list[Bundle], list[Piece]]:
-    """The pieces that gain from the stage, in bundles, and the rest."""
-    bundles, rest = [], list(pieces)
+def bundle(nests: Iterable[DeviceNest], most_columns: int) -> tuple[list[Bundle], list[DeviceNest]]:
+    """The nests that gain from the stage, in bundles, and the rest."""
+    bundles, rest = [], list(nests)
     for is_mirrored in False, True:
         chains, rest = _chains(rest, is_mirrored)
         for chain in chains:
@@ -93,61 +93,60 @@ def bundle(pieces: Iterable[Piece], most_columns: int) -> tuple[list[Bundle], li
                 if _worth_weaving(row) and (columns := _aligned(row)):
                     bundles.append(Bundle(columns, is_mirrored))
                 else:
-                    rest += Bundle(row, is_mirrored).pieces()
+                    rest += Bundle(row, is_mirrored).nests()
     direct = []
-    for piece in rest:
-        if column := _transposition(piece):
+    for nest in rest:
+        if column := _transposition(nest):
             bundles.append(Bundle([column]))
         else:
-            direct.append(piece)
+            direct.append(nest)
     return bundles, direct
 
 
-def _oriented(piece: Piece, is_mirrored: bool) -> Piece:
-    """The piece or its mirror image, with its loops in the order of its destination."""
+def _oriented(nest: DeviceNest, is_mirrored: bool) -> DeviceNest:
+    """The nest or its mirror image, with its loops in the order of its destination."""
     if not is_mirrored:
-        return piece
-    piece = piece.mirrored()
-    return piece._replace(loops=simplified(sorted(piece.loops, key=lambda loop: -abs(loop.dst))))
+        return nest
+    nest = nest.mirrored()
+    return nest._replace(loops=simplified(sorted(nest.loops, key=lambda loop: -abs(loop.dst))))
 
 
-def _chains(pieces: list[Piece], is_mirrored: bool) -> tuple[list[list[_Column]], list[Piece]]:
-    """Columns that repeat at the same places in one hub, and the pieces that are no columns."""
+def _chains(
+    nests: list[DeviceNest], is_mirrored: bool
+) -> tuple[list[list[_Column]], list[DeviceNest]]:
+    """Columns that repeat at the same places in one hub, and the nests that are no columns."""
     chains: dict[Hashable, list[_Column]] = {}
     rest = []
-    for piece in pieces:
-        if not (is_mirrored and piece.src == NOWHERE):
-            column = _column(_oriented(piece, is_mirrored))
+    for nest in nests:
+        if not (is_mirrored and nest.src == NOWHERE):
+            column = _column(_oriented(nest, is_mirrored))
             if column.rows and column.width <= _LONGEST_ROW:
                 places = simplified([Loop(loop.size, 0, loop.dst) for loop in column.rows])
-                chains.setdefault((column.piece.dst, places), []).append(column)
+                chains.setdefault((column.nest.dst, places), []).append(column)
                 continue
-        rest.append(piece)
+        rest.append(nest)
     return list(chains.values()), rest
 
 
-def _column(piece: Piece) -> _Column:
-    rank, width = len(piece.loops), piece.dst_size
-    while rank and piece.loops[rank - 1].dst == width:
+def _column(nest: DeviceNest) -> _Column:
+    rank, width = len(nest.loops), nest.dst_size
+    while rank and nest.loops[rank - 1].dst == width:
         rank -= 1
-        width *= piece.loops[rank].size
-    return _Column(piece, piece.loops[:rank], piece.loops[rank:], width)
+        width *= nest.loops[rank].size
+    return _Column(nest, nest.loops[:rank], nest.loops[rank:], width)
 
 
 def _rows(chain: list[_Column], most_columns: int) -> Iterator[list[_Column]]:
     """The chain, cut at each gap and wherever a row would grow too long."""
-    row: list[_Column] = []
-    start = end = 0
-    for column in sorted(chain, key=lambda column: column.piece.dst_offset):
-        at = column.piece.dst_offset
-        if row and (
-            at != end or at + column.width - start > _LONGEST_ROW or len(row) == most_columns
-        ):
-            yield row
-            row = []
-        start, end = start if row else at, at + column.width
-        row.append(column)
-    yield row
+    for whole in side_by_side(chain, lambda column: (0, column.nest.dst_offset, column.width)):
+        row: list[_Column] = []
+        for column in whole:
+            end = column.nest.dst_offset + column.width
+            if row and (end - row[0].nest.dst_offset > _LONGEST_ROW or len(row) == most_columns):
+                yield row
+                row = []
+            row.append(column)
+        yield row
 
 
 def _worth_weaving(row: list[_Column]) -> bool:
@@ -158,44 +157,27 @@ def _worth_weaving(row: list[_Column]) -> bool:
 
 def _aligned(row: list[_Column]) -> list[_Column]:
     """The columns with their loops over rows split alike, or none if that cannot be."""
-    periods = {1}
-    for column in row:
-        periods.update(
-            itertools.accumulate([loop.size for loop in column.rows[::-1]], operator.mul)
-        )
-    steps = list(itertools.pairwise(sorted(periods)))
-    if any(outer % inner for inner, outer in steps):
-        return []
-
-    def split(column: _Column) -> _Column:
-        left, rows = list(column.rows), []
-        for inner, outer in steps:
-            loop = left.pop()
-            rows.append(resized(loop, outer // inner))
-            if loop.size > outer // inner:
-                left.append(coarsened(loop, outer // inner))
-        return column._replace(rows=tuple(rows[::-1]))
-
-    return list(map(split, row))
+    alike = split_alike([column.rows for column in row]) or []
+    return [column._replace(rows=rows) for column, rows in zip(row, alike, strict=False)]
 
 
-def _transposition(piece: Piece) -> _Column | None:
-    """The piece as a column, if walking its destination would waste the sectors of its source."""
-    if piece.src == NOWHERE or piece.nbytes < _LEAST_BYTES:
+def _transposition(nest: DeviceNest) -> _Column | None:
+    """The nest as a column, if walking its destination would waste the sectors of its source."""
+    if nest.src == NOWHERE or nest.nbytes < _LEAST_BYTES:
         return None
-    has_run = piece.loops[-1][1:3] == (piece.src_size, piece.dst_size)
-    rank = len(piece.loops) - has_run
-    rows, cell = piece.loops[:rank], piece.loops[rank:]
-    if rank < 2 or count(cell) * min(piece.src_size, piece.dst_size) >= _SECTOR:
+    has_run = nest.loops[-1][1:3] == (nest.src_size, nest.dst_size)
+    rank = len(nest.loops) - has_run
+    rows, inner = nest.loops[:rank], nest.loops[rank:]
+    if rank < 2 or count(inner) * min(nest.src_size, nest.dst_size) >= _SECTOR:
         return None
     if not any(0 < abs(loop.src) < min(abs(rows[-1].src), _LINE) for loop in rows):
         return None
-    return _Column(piece, rows, cell, count(cell) * piece.dst_size)
+    return _Column(nest, rows, inner, count(inner) * nest.dst_size)
 
 
 def _extents(columns: Sequence[_Column]) -> list[int]:
     """How much of each loop a tile takes. The side with the shorter stretches grows first."""
-    lead = max(columns, key=lambda column: (column.piece.src != NOWHERE, column.width))
+    lead = max(columns, key=lambda column: (column.nest.src != NOWHERE, column.width))
     rows, width = lead.rows, sum([column.width for column in columns])
     extents = [1] * len(rows)
 
@@ -211,7 +193,7 @@ def _extents(columns: Sequence[_Column]) -> list[int]:
 
     while True:
         hub = frontier([abs(loop.dst) for loop in rows], width)
-        spoke = frontier([abs(loop.src) for loop in rows], count(lead.cell) * lead.piece.src_size)
+        spoke = frontier([abs(loop.src) for loop in rows], count(lead.inner) * lead.nest.src_size)
         if hub is None or spoke is None:
             return extents
         _, axis = min(hub, spoke, key=operator.itemgetter(0))
@@ -238,21 +220,21 @@ def _legs(columns: Sequence[_Column], cuts: Sequence[_Cut]) -> tuple[list[Leg], 
     """The spokes and the hub. The stage is dense, in the order of the hub."""
     width = sum([column.width for column in columns])
     pitches = [width * math.prod([cut.extent for cut in cuts[k + 1 :]]) for k in range(len(cuts))]
-    first = columns[0].piece
+    first = columns[0].nest
 
-    def spoke(piece: Piece, rows: Loops, cell: Loops) -> Leg:
-        """A leg from the piece's source to the stage."""
-        at, loops, tiles = piece.dst_offset - first.dst_offset, list(cell), []
+    def spoke(nest: DeviceNest, rows: Loops, inner: Loops) -> Leg:
+        """A leg from the nest's source to the stage."""
+        at, loops, tiles = nest.dst_offset - first.dst_offset, list(inner), []
         for loop, cut, pitch in zip(rows, cuts, pitches, strict=True):
-            piece = piece.shifted(loop, cut.start)
+            nest = shifted(nest, loop, cut.start)
             loops.append(resized(loop, cut.extent)._replace(dst=pitch))
             tiles.append(resized(coarsened(loop, cut.extent), cut.tiles)._replace(dst=0))
         loops.sort(key=lambda loop: (-abs(loop.src) or -math.inf, -loop.dst))
-        staged = piece._replace(dst=STAGED, dst_offset=at, loops=simplified(loops))
+        staged = nest._replace(dst=STAGED, dst_offset=at, loops=simplified(loops))
         return Leg(staged, simplified(tiles))
 
     # The hub is the spoke that would copy the whole row, run backwards.
-    whole = Piece(first.dst, STAGED, first.dst_offset, first.dst_offset, 1, 1, ())
+    whole = DeviceNest(first.dst, STAGED, first.dst_offset, first.dst_offset, 1, 1, ())
     rows = tuple([Loop(loop.size, loop.dst, 0) for loop in columns[0].rows])
     hub = spoke(whole, rows, (Loop(width, 1, 1),)).mirrored()
     return [spoke(*column[:3]) for column in columns], hub

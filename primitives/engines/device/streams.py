@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
-from primitives.stream import Stream
+from primitives.engine.stream import Stream
 
 
 class Event(Protocol):

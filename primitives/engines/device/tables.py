@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memory.dtypes import Array
+from memory.common.checks import Array
 from primitives.engines.device.moves import Move, Shape, best_swizzle, direct_moves, move
-from primitives.engines.device.pieces import count, pieces_of
+from primitives.engines.device.nests import nests_of
 from primitives.engines.device.source import (
     GROUP_WORDS,
     MOVE_WORDS,
@@ -31,7 +31,8 @@ from primitives.engines.device.source import (
 )
 from primitives.engines.device.staging import Tiling, bundle
 from primitives.plan import Plan
-from primitives.plan.check import operand_columns
+from primitives.plan.check import quant_columns
+from primitives.plan.loops import count
 
 _WORD = 4
 _HEADER, _GROUP, _MOVE = TABLE_WORDS * _WORD, GROUP_WORDS * _WORD, MOVE_WORDS * _WORD
@@ -60,7 +61,7 @@ class Group(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A table without its addresses and operands."""
+    """A table without its addresses and parameters."""
 
     variant: Arithmetic
     blocks: int
@@ -69,20 +70,20 @@ class Launch(NamedTuple):
     #: The words to which each call adds one of its inputs, and which.
     words: Array
     inputs: Array
-    #: Whether it reads operands from the device's memory.
-    reads_operands: bool
+    #: Whether it reads parameters from the device's memory.
+    reads_quant_params: bool
     summary: list[str]
 
     def filled(self, inputs: Array) -> Array:
-        """The table for each buffer's base, the operands' address, and the packed operands."""
+        """The table for each buffer's base, the parameters' address, and the packed parameters."""
         table = self.table.copy()
         table[self.words] += inputs[self.inputs]
         return table
 
 
-def pack_operands(operands: Array) -> Array:
+def pack_quant_params(quant_params: Array) -> Array:
     """In words of 64 bits: each scale beside its zero point in f64, and then the same in f32."""
-    pairs = operands.T.astype(np.float64).ravel()
+    pairs = quant_params.T.astype(np.float64).ravel()
     with np.errstate(over="ignore"):  # Those of f64 arithmetic need not fit.
         return np.concatenate([pairs.view(np.uint64), pairs.astype(np.float32).view(np.uint64)])
 
@@ -93,7 +94,7 @@ def launches(
     """The launches of a plan, which are independent. `capacities` are in bytes, least first."""
     room = capacities[-1] - _HEADER
     # So many columns fit one table if most of them are alike, as they tend to be.
-    bundles, pieces = bundle(pieces_of(plan, phases, needs_f64), room // (2 * _MOVE))
+    bundles, nests = bundle(nests_of(plan, phases, needs_f64), room // (2 * _MOVE))
     staged: list[Group] = []
     while bundles:
         found = bundles.pop()
@@ -104,9 +105,9 @@ def launches(
             bundles += [found._replace(columns=found.columns[:half])]
             bundles += [found._replace(columns=found.columns[half:])]
         else:
-            pieces += found.pieces()
-    direct = [move for piece in pieces for move in direct_moves(piece)]
-    sizes = capacities, len(phases), operand_columns(plan)
+            nests += found.nests()
+    direct = [move for nest in nests for move in direct_moves(nest)]
+    sizes = capacities, len(phases), quant_columns(plan)
     return [_encode(groups, *sizes) for groups in _packed(staged, direct, room)]
 
 
@@ -184,7 +185,7 @@ def _encode(groups: list[Group], capacities: Sequence[int], buffers: int, column
     capacity = capacities[bisect.bisect_left(capacities, len(data))]
     table = np.frombuffer(data.ljust(capacity, b"\0"), np.uint64)
     for shape, place in places.items():
-        for at, column, in_f64, by_address in shape.operands:
+        for at, column, in_f64, by_address in shape.quant_params:
             word, packed_at = (place + at) // 8, 2 * column if in_f64 else 2 * columns + column
             if by_address:
                 table[word], inputs[word] = 8 * packed_at, buffers

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from memory import MemoryDesc
-from memory.dlpack import host_array
+from memory.interop.dlpack import host_array
 from primitives import ConcatDesc, OpDesc, SplitDesc, get_engine
-from primitives.engines.cpu._tensor_primitives import call_on_openmp
+from primitives.engines.cpu.native import call_on_openmp
 from primitives.integrations.torch.rules import DTYPES, is_channels_last, result_of
 
 #: Bound now, since a caller may put ours in its place.

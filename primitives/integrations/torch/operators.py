@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C import _are_functorch_transforms_active
 from torch.autograd import forward_ad
 
-from memory.checks import MAX_DIMS
+from memory.common.checks import MAX_DIMS
 from primitives.integrations.torch import kernels
 
 _DEVICES = "cpu", "cuda"

@@ -11,9 +11,9 @@ from torch._C import _has_torch_function, _is_tracing, _len_torch_dispatch_stack
 from torch._C._dynamo import eval_frame
 from torch.compiler import is_dynamo_compiling
 
-from memory import _exchange
-from memory.checks import MAX_DIMS
-from memory.dlpack import _NUMPY, host_array
+from memory.common.checks import MAX_DIMS
+from memory.interop import _exchange
+from memory.interop.dlpack import _NUMPY, host_array
 from primitives import concatenate
 from primitives.integrations.torch import operators
 from primitives.integrations.torch.kernels import ask_for_huge_pages, call_on_threads, pytorch_cat

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from memory import DataType
-from memory.checks import MAX_DIMS, Ints
+from memory.common.checks import MAX_DIMS, Ints
 from memory.dtypes import REALS
-from memory.layout import dense_strides
+from memory.geometry.layout import dense_strides
 
 DTYPES: dict[torch.dtype, DataType] = {getattr(torch, t.numpy.name): t for t in DataType}
 _FROM_NUMPY = {ours.numpy: theirs for theirs, ours in DTYPES.items()}

@@ -13,7 +13,7 @@ DEVICE void give(Unit* unit, u32 size, u64 code) {
 
 typedef struct {
   Type from, to;
-  // The elements in a unit, and the bytes between their operands on either side.
+  // The elements in a unit, and the bytes between their parameters on either side.
   u32 lanes;
   i32 src_step, dst_step;
   // Each side's scale and zero point; or, if they vary along an axis, their address.
@@ -28,41 +28,41 @@ DEVICE void convert_integers(Unit* out, Unit* in, const Conversion* c) {
   }
 }
 
-DEVICE u64 operand(Record address, u32 at, u32 step, u32 lane) {
+DEVICE u64 quant_param(Record address, u32 at, u32 step, u32 lane) {
   return pair_at(address) + (i64)(i32)(at + lane * step);
 }
 
 DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); }
 
 // The two precisions differ only in their types, and C has no templates. A unit has at most two
-// lanes in f64, so there operands are not worth the registers that would keep them.
-#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, COMPUTE)             \
-  DEVICE void name(Unit* out, Unit* in, const Conversion* c) {                                \
-    const u32 widest = sizeof(Code);                                                          \
-    Real src_zero[UNITS], ratio[UNITS], dst_zero[UNITS], x[UNITS];                            \
-    float in_f32[UNITS];                                                                      \
-    Code codes[UNITS];                                                                        \
-    ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {                                      \
-      EACH(u) codes[u] = take(in + u, min(c->from.size, widest));                             \
-      decode(x, codes, c->from);                                                              \
-      const bool stale = widest == 8 || lane == 0 || c->src_step || c->dst_step;              \
-      if (stale && c->varies) {                                                               \
-        EACH(u) {                                                                             \
-          const Real2 src = *GLOBAL(Real2, operand(c->src, c->at.src[u], c->src_step, lane)); \
-          const Real2 dst = *GLOBAL(Real2, operand(c->dst, c->at.dst[u], c->dst_step, lane)); \
-          src_zero[u] = src.y, ratio[u] = src.x / dst.x, dst_zero[u] = dst.y;                 \
-          in_f32[u] = (float)src.x / (float)dst.x;                                            \
-        }                                                                                     \
-      } else if (stale) {                                                                     \
-        const Real common = real_at(c->src, 0) / real_at(c->dst, 0);                          \
-        EACH(u) src_zero[u] = real_at(c->src, 1), dst_zero[u] = real_at(c->dst, 1);           \
-        EACH(u) ratio[u] = common;                                                            \
-        EACH(u) in_f32[u] = (float)real_at(c->src, 0) / (float)real_at(c->dst, 0);            \
-      }                                                                                       \
-      EACH(u) x[u] = COMPUTE(c, x[u], src_zero[u], ratio[u], dst_zero[u], in_f32[u]);         \
-      encode(codes, x, c->to);                                                                \
-      EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                               \
-    }                                                                                         \
+// lanes in f64, so there parameters are not worth the registers that would keep them.
+#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, COMPUTE)                 \
+  DEVICE void name(Unit* out, Unit* in, const Conversion* c) {                                    \
+    const u32 widest = sizeof(Code);                                                              \
+    Real src_zero[UNITS], ratio[UNITS], dst_zero[UNITS], x[UNITS];                                \
+    float in_f32[UNITS];                                                                          \
+    Code codes[UNITS];                                                                            \
+    ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {                                          \
+      EACH(u) codes[u] = take(in + u, min(c->from.size, widest));                                 \
+      decode(x, codes, c->from);                                                                  \
+      const bool stale = widest == 8 || lane == 0 || c->src_step || c->dst_step;                  \
+      if (stale && c->varies) {                                                                   \
+        EACH(u) {                                                                                 \
+          const Real2 src = *GLOBAL(Real2, quant_param(c->src, c->at.src[u], c->src_step, lane)); \
+          const Real2 dst = *GLOBAL(Real2, quant_param(c->dst, c->at.dst[u], c->dst_step, lane)); \
+          src_zero[u] = src.y, ratio[u] = src.x / dst.x, dst_zero[u] = dst.y;                     \
+          in_f32[u] = (float)src.x / (float)dst.x;                                                \
+        }                                                                                         \
+      } else if (stale) {                                                                         \
+        const Real common = real_at(c->src, 0) / real_at(c->dst, 0);                              \
+        EACH(u) src_zero[u] = real_at(c->src, 1), dst_zero[u] = real_at(c->dst, 1);               \
+        EACH(u) ratio[u] = common;                                                                \
+        EACH(u) in_f32[u] = (float)real_at(c->src, 0) / (float)real_at(c->dst, 0);                \
+      }                                                                                           \
+      EACH(u) x[u] = COMPUTE(c, x[u], src_zero[u], ratio[u], dst_zero[u], in_f32[u]);             \
+      encode(codes, x, c->to);                                                                    \
+      EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                                   \
+    }                                                                                             \
   }
 
 #define AFFINE(c, x, src_zero, ratio, dst_zero, in_f32) \

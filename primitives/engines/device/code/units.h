@@ -3,7 +3,7 @@
 
 typedef uint4 Unit;
 
-// Where a thread's units lie: on either side of a move, or among the operands.
+// Where a thread's units lie: on either side of a move, or among the parameters.
 typedef struct {
   i32 src[UNITS], dst[UNITS];
 } Offsets;

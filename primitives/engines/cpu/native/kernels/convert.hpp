@@ -1,9 +1,9 @@
-// Feeds a conversion of any strides to the passes, in chunks whose buffers stay in L1.
+// Feeds a conversion of any strides to the row kernels, in chunks whose buffers stay in L1.
 #pragma once
 
-#include "byte_passes.hpp"
-#include "copy.hpp"
-#include "passes.hpp"
+#include "detour.hpp"
+#include "from_bytes.hpp"
+#include "routes.hpp"
 
 namespace primitives {
 namespace {
@@ -30,6 +30,8 @@ class Converter {
   }
 
  private:
+  using Packed = Detour<kChunk * sizeof(Work)>;
+
   void run() {
     if (try_channels()) return;
     const Loop &rows = c_.rows, &columns = c_.columns;
@@ -121,14 +123,14 @@ class Converter {
   }
 
   void follow(const Block& block) {
-    if (route_->length == 1) return route_->passes[0](block, affine());
+    if (route_->length == 1) return route_->kernels[0](block, affine());
     const Byte* src = block.src;
     Index src_stride = block.src_stride;
     for (int k = 0; k < route_->length; ++k) {
       const bool last = k == route_->length - 1;
       Byte* dst = last ? block.dst : between_[k];
       const Index dst_stride = last ? block.dst_stride : block.n * route_->itemsizes[k];
-      route_->passes[k]({src, dst, block.n, block.rows, src_stride, dst_stride}, affine());
+      route_->kernels[k]({src, dst, block.n, block.rows, src_stride, dst_stride}, affine());
       src = dst, src_stride = dst_stride;
     }
   }
@@ -140,32 +142,33 @@ class Converter {
     };
     Block flat{block.src, block.dst, count < kShortestRow ? kShortestRow : count, 1, 0, 0};
     if (!is_dense(c_.columns.src, block.src_stride, in_)) {
-      std::memset(packed_in_, 0, kShortestRow * 8);
-      repack({block.src, packed_in_, n, block.rows, block.src_stride, n * in_}, c_.columns.src, in_,
-             in_);
-      flat.src = packed_in_;
+      std::memset(packed_in_.bytes, 0, kShortestRow * 8);
+      repack<true>(packed_in_, block.src, block.src_stride, c_.columns.src, block, in_);
+      flat.src = packed_in_.bytes;
     }
-    if (!is_dense(c_.columns.dst, block.dst_stride, out_)) flat.dst = packed_out_;
+    if (!is_dense(c_.columns.dst, block.dst_stride, out_)) flat.dst = packed_out_.bytes;
     follow(flat);
-    if (flat.dst == packed_out_)
-      repack({packed_out_, block.dst, n, block.rows, n * out_, block.dst_stride}, out_,
-             c_.columns.dst, out_);
+    if (flat.dst == packed_out_.bytes)
+      repack<false>(packed_out_, block.dst, block.dst_stride, c_.columns.dst, block, out_);
   }
 
-  static void repack(const Block& b, Index src_step, Index dst_step, Index size) {
-    if (src_step == size && dst_step == size)
-      return copy({b.src, b.dst, b.n * size, b.rows, b.src_stride, b.dst_stride});
+  // Rows of elements that lie `step` apart, to or from their places end to end.
+  template <bool In>
+  static void repack(Packed& packed, const Byte* there, Index stride, Index step, const Block& b,
+                     Index size) {
+    packed.pitch = step == size ? b.n * size : size;
+    if (step == size) return packed.template exchange<In>(there, stride, b.rows, b.n * size);
     for (Index row = 0; row < b.rows; ++row)
-      copy({b.src + row * b.src_stride, b.dst + row * b.dst_stride, size, b.n, src_step, dst_step});
+      packed.template exchange<In>(there + row * stride, step, b.n, size, row * b.n * size);
   }
 
   bool try_channels() {
 #if defined(__AVX2__)
     if (!splits_pixels(c_)) return false;
-    const ChannelPass pass = !c_.src_scales || has_no_zero_points()
-                                 ? channel_pass_to<Terms::scale_only>(c_.to)
-                                 : channel_pass_to<Terms::uniform>(c_.to);
-    if (!pass) return false;
+    const ChannelKernel kernel = !c_.src_scales || has_no_zero_points()
+                                     ? channel_kernel_to<Terms::scale_only>(c_.to)
+                                     : channel_kernel_to<Terms::uniform>(c_.to);
+    if (!kernel) return false;
     const Loop &rows = c_.rows, &pixels = c_.columns;
     const Index together = rows.src == 1 ? min(pixels.src, Pixels::most_channels) : 1;
     for (Index row = 0; row < rows.size; row += together) {
@@ -174,8 +177,8 @@ class Converter {
         prepare_terms(row + k, 1, 0, 1);
         src_zero_[k] = *src_zero_, scale_[k] = *scale_, dst_zero_[k] = *dst_zero_;
       }
-      pass({c_.src + row * rows.src, c_.dst + row * rows.dst, pixels.size, channels, 1, rows.dst},
-           pixels.src, affine());
+      kernel({c_.src + row * rows.src, c_.dst + row * rows.dst, pixels.size, channels, 1, rows.dst},
+             pixels.src, affine());
     }
     return true;
 #else
@@ -196,8 +199,8 @@ class Converter {
         !((255 + size(*src_zero_)) * size(*scale_) + size(*dst_zero_) < 0x1p30))
       return false;
     (terms_ == Terms::uniform
-         ? lane_pass_between<Terms::uniform>(c_.from, c_.to)
-         : lane_pass_between<Terms::scale_only>(c_.from, c_.to))(block, affine());
+         ? lane_kernel_between<Terms::uniform>(c_.from, c_.to)
+         : lane_kernel_between<Terms::scale_only>(c_.from, c_.to))(block, affine());
     return true;
 #else
     return false;
@@ -212,7 +215,7 @@ class Converter {
   const Route* route_;
   bool lost_ = false;
   alignas(kLine) Work src_zero_[kChunk], scale_[kChunk], dst_zero_[kChunk];
-  alignas(kLine) Byte packed_in_[kChunk * sizeof(Work)], packed_out_[kChunk * sizeof(Work)];
+  Packed packed_in_, packed_out_;
   alignas(kLine) Byte between_[2][kChunk * sizeof(Work)];
 };
 

@@ -50,14 +50,16 @@ INLINE void copy_run(Byte* dst, const Byte* src, Index n) {
   }
 }
 
+INLINE void stream_line(Byte* dst, const Byte* src) {
+  UNROLL for (int k = 0; k < kLine; k += kVector)
+      store_streaming(dst + k, load<Vec<Byte>>(src + k));
+}
+
 // Only whole lines stream: a line that takes both kinds of store goes to memory twice.
 void stream_run(Byte* dst, const Byte* src, Index n) {
   Index at = min(bytes_to_line(dst), n);
   copy_run(dst, src, at);
-  for (; at + kLine <= n; at += kLine) {
-    UNROLL for (int k = 0; k < kLine; k += kVector)
-        store_streaming(dst + at + k, load<Vec<Byte>>(src + at + k));
-  }
+  for (; at + kLine <= n; at += kLine) stream_line(dst + at, src + at);
   copy_run(dst + at, src + at, n - at);
 }
 
@@ -71,9 +73,9 @@ INLINE void copy_apart(Byte* dst, const Byte* src, Index n) {
 // Writes runs one behind the other, each line once and whole. Masked loads splice the seams, and
 // they touch no byte outside their masks.
 template <bool Streaming>
-class Pen {
+class LineWriter {
  public:
-  INLINE Pen(Byte* dst, Index)
+  INLINE LineWriter(Byte* dst, Index)
       : filled_(reinterpret_cast<std::uintptr_t>(dst) % kLine),
         line_(dst - filled_),
         mine_(~0ull << filled_) {}
@@ -97,7 +99,7 @@ class Pen {
     held_ = _mm512_maskz_loadu_epi8(below(filled_), src);
   }
 
-  INLINE void lift() { _mm512_mask_storeu_epi8(line_, mine_ & below(filled_), held_); }
+  INLINE void flush() { _mm512_mask_storeu_epi8(line_, mine_ & below(filled_), held_); }
 
  private:
   static INLINE __mmask64 below(Index n) { return _bzhi_u64(~0ull, n); }
@@ -118,9 +120,9 @@ class Pen {
 // With no masks, seams can stream only at whole lanes of 16 bytes. `lengths` has the bits of all
 // the runs' lengths.
 template <bool Streaming>
-class Pen {
+class LineWriter {
  public:
-  INLINE Pen(Byte* dst, Index lengths)
+  INLINE LineWriter(Byte* dst, Index lengths)
       : dst_(dst), by_lanes_((reinterpret_cast<std::uintptr_t>(dst) | lengths) % 16 == 0) {}
   INLINE void append(const Byte* src, Index n) {
     if (Streaming && by_lanes_) {
@@ -131,7 +133,7 @@ class Pen {
     }
     dst_ += n;
   }
-  INLINE void lift() {}
+  INLINE void flush() {}
 
  private:
   Byte* dst_;
@@ -150,10 +152,10 @@ INLINE void each_row(const Block block, Move move_row) {
 
 template <bool Streaming>
 INLINE void join_rows(const Block block) {
-  Pen<Streaming> pen(block.dst, block.n);
+  LineWriter<Streaming> writer(block.dst, block.n);
   for (Index row = 0; row < block.rows; ++row)
-    pen.append(block.src + row * block.src_stride, block.n);
-  pen.lift();
+    writer.append(block.src + row * block.src_stride, block.n);
+  writer.flush();
 }
 
 // The length is looked at once, and not for each row.

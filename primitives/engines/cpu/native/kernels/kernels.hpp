@@ -40,11 +40,11 @@ struct RunTile {
     const Index* index;
   };
   Index first, end, rows;
-  Index band;  // the rows that one run copies before the next run takes its turn
+  Index row_block;  // the rows that one run copies before the next run takes its turn
   Side src, dst;
 };
 
-// `size` steps, each of so many bytes and of so many columns of the operands.
+// `size` steps, each of so many bytes and of so many columns of the quantization parameters.
 struct Loop {
   Index size, src, dst, src_scale, dst_scale;
 };

@@ -4,7 +4,6 @@
 // where later rows overwrite what a store spills. Any other tile goes by way of a buffer.
 #pragma once
 
-#include "copy.hpp"
 #include "lanes.hpp"
 #include "tiles.hpp"
 
@@ -164,27 +163,15 @@ class Folder {
   }
 
   void go_by_buffer(Byte* shorts, Byte* longs, Index row) {
-    if (!Gathers) exchange(shorts, row);
-    even_(strip(buffer_, pitch_, longs + row * t_.itemsize));
-    if (Gathers) exchange(shorts, row);
+    buffer_.pitch = pitch_;
+    if (!Gathers) buffer_.template exchange<true>(shorts, rows_, row, height_, width_);
+    even_(strip(buffer_.bytes, pitch_, longs + row * t_.itemsize));
+    if (Gathers) buffer_.template exchange<false>(shorts, rows_, row, height_, width_);
   }
 
   Strip strip(Byte* shorts, Index stride, Byte* longs) const {
     return {shorts, longs,          rows_.offsets, columns_.offsets, folded_ * stride, 0, 0, 0,
             1,      columns_.count, picks_};
-  }
-
-  // Copies a tile's short rows to the buffer, or in a gather from it.
-  void exchange(Byte* shorts, Index row) {
-    const Index stride = rows_.stride;
-    const auto block = [&](Index k, Index n, Index rows) {
-      Byte *const here = buffer_ + k * pitch_, *const there = shorts + offset(rows_, row + k);
-      return Gathers ? Block{here, there, n, rows, pitch_, stride}
-                     : Block{there, here, n, rows, stride, pitch_};
-    };
-    if (stride == width_ && pitch_ == width_) return copy(block(0, height_ * width_, 1));
-    if (stride) return copy(block(0, width_, height_));
-    for (Index k = 0; k < height_; ++k) copy_short_rows<kLane / 2>(block(k, width_, 1));
   }
 
   const Transposition& t_;
@@ -194,7 +181,7 @@ class Folder {
   Index pitch_, folded_ = 1, spill_;  // `folded_` short rows, `pitch_` apart, share a lane
   FoldStrip even_, own_;
   Byte picks_[W] = {};
-  alignas(kLine) Byte buffer_[(W + 1) * kLane];
+  Detour<(W + 1) * kLane> buffer_;
 };
 
 template <int W>

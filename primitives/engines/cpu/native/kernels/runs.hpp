@@ -69,10 +69,10 @@ NOINLINE void copy_rows_of_runs(const RunTables& tables, Index first, Index rows
   if (large && (runs <= kFewStreams || (kVector < kLine && rows >= 4)) && splices(tables)) {
     Index lengths = 0;
     for (Index run = 0; run < runs; ++run) lengths |= nelems[run];
-    Pen<Streaming> pen(row.dst(0), lengths);
+    LineWriter<Streaming> writer(row.dst(0), lengths);
     for (; rows--; row.advance())
-      for (Index run = 0; run < runs; ++run) pen.append(row.src(run), nelems[run]);
-    pen.lift();
+      for (Index run = 0; run < runs; ++run) writer.append(row.src(run), nelems[run]);
+    writer.flush();
   } else {
     for (; rows--; row.advance())
       for (Index run = 0; run < runs; ++run)
@@ -112,8 +112,8 @@ void copy_tile_as(const RunTables& tables, const RunTile tile) {
   Row<Depth> in{tables}, out{tables};
   const int depth = in.depth();
   for (int d = 0; d < depth; ++d) in.index[d] = tile.src.index[d], out.index[d] = tile.dst.index[d];
-  for (Index row = 0; row < tile.rows; row += tile.band) {
-    const Index rows = min(tile.band, tile.rows - row);
+  for (Index row = 0; row < tile.rows; row += tile.row_block) {
+    const Index rows = min(tile.row_block, tile.rows - row);
     for (Index run = tile.first; run < tile.end; ++run) {
       const Index last = (run + 1) * depth - 1;
       copy_rows({in.src(run) + tile.src.shift, out.dst(run) + tile.dst.shift, in.t.nelems[run],

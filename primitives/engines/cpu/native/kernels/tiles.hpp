@@ -2,7 +2,7 @@
 // places, and then the elements within each lane.
 #pragma once
 
-#include "simd.hpp"
+#include "detour.hpp"
 
 namespace primitives {
 namespace {
@@ -115,14 +115,10 @@ INLINE void stream_tile(const Byte* src, const Index* src_rows, Byte* dst, const
                                   [&](int r, Vec<Byte> v)
                                       LAMBDA { store_streaming(dst + dst_rows[r], v); });
   } else {
-    constexpr int n = kLine / E;
-    alignas(kLine) Byte lines[n * kLine];
-    Index line_rows[n];
-    for (int j = 0; j < n; ++j) line_rows[j] = j * kLine;
-    transpose_tile<E, kLine>(src, src_rows, lines, line_rows);
-    for (int j = 0; j < n; ++j)
-      UNROLL for (int k = 0; k < kLine; k += kVector)
-          store_streaming(dst + dst_rows[j] + k, load<Vec<Byte>>(lines + j * kLine + k));
+    Detour<kLine / E * kLine> lines(kLine);
+    constexpr Rows rows = pitched<kLine>(std::make_index_sequence<kLine / E>());
+    transpose_tile<E, kLine>(src, src_rows, lines.bytes, rows.offsets);
+    lines.stream_out(dst, dst_rows, kLine / E);
   }
 }
 

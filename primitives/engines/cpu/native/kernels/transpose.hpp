@@ -2,9 +2,9 @@
 #pragma once
 
 #include "copy.hpp"
-#include "crowded.hpp"
 #include "fold.hpp"
 #include "lane_fold.hpp"
+#include "set_conflicts.hpp"
 #include "tiles.hpp"
 
 namespace primitives {
@@ -92,15 +92,15 @@ void transpose_as(const Transposition& t) {
   const Index shortest = min(t.is.count, t.js.count) * E;
   if (shortest < kLine && fold(t)) return;
   const Grid is{0, t.is.count, 0}, js{0, t.js.count, 0};
-  const bool may_crowd = kVector < kLine && shortest >= kLine && !t.streaming;
+  const bool may_conflict = kVector < kLine && shortest >= kLine && !t.streaming;
   // For a source of few rows, the detour costs more than it saves.
-  const bool src_crowds = may_crowd && t.is.count >= 64 && crowd<E>(t.is);
-  const bool dst_crowds = may_crowd && crowd<E>(t.js);
+  const bool src_conflicts = may_conflict && t.is.count >= 64 && has_set_conflict<E>(t.is);
+  const bool dst_conflicts = may_conflict && has_set_conflict<E>(t.js);
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* src = t.src + b * t.batch.src;
     Byte* dst = t.dst + b * t.batch.dst;
-    if (src_crowds || dst_crowds) {
-      transpose_crowded<E>(t, src, dst, src_crowds, dst_crowds);
+    if (src_conflicts || dst_conflicts) {
+      transpose_by_detour<E>(t, src, dst, src_conflicts, dst_conflicts);
     } else if (shortest >= kLine) {
       transpose_lines<E>(t, src, dst);
     } else if (shortest >= 32) {

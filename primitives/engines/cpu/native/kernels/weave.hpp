@@ -1,4 +1,4 @@
-// Pieces shorter than a vector, shuffled together so that each store is a whole one.
+// Runs shorter than a vector, shuffled together so that each store is a whole one.
 //
 // A `Picker` takes one window's bytes into their places. Its tables stay in registers.
 #pragma once

@@ -1,0 +1,1 @@
+"""What every folder needs: limits, the reading of arguments, and lazy attributes."""

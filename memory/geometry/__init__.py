@@ -1,0 +1,1 @@
+"""Tags, the offset function, views and footprints: functions of plain tuples."""

@@ -1,0 +1,1 @@
+"""Bytes that others own: NumPy arrays, device buffers and DLPack."""

@@ -1,0 +1,1 @@
+"""From an operation to the first implementation that accepts it, through the cache."""

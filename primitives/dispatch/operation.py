@@ -1,0 +1,260 @@
+"""Operation descriptors, and the dispatch to their implementations."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import time
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NoReturn, TypeVar
+
+import numpy as np
+
+from memory import MemoryDesc, Quantization
+from memory.common.checks import Array
+from primitives import log
+from primitives.dispatch.caching import cache
+from primitives.dispatch.primitive_desc import PrimitiveDesc
+from primitives.engine import Engine, get_engine, read_engine
+from primitives.errors import Unimplemented
+from primitives.plan import Action, Scales
+from primitives.problem.arithmetic import QuantLike, read_arithmetic, read_quantizations
+from primitives.problem.placements import Placement, require_placements
+from primitives.problem.problem import Problem
+from primitives.problem.validation import read_descs, require_writable
+
+_NO_SCALES = Scales(), Scales()
+_default_engine = functools.cache(get_engine)
+_trusted: set[type] = set()
+
+Class = TypeVar("Class", bound=type)
+
+
+def trusted(cls: Class) -> Class:
+    """Marks an operation or an implementation, but no subclass of it, as needing no checks.
+
+    A plan is checked unless both its operation and its implementation have this mark.
+    """
+    _trusted.add(cls)
+    return cls
+
+
+class OpDesc:
+    """What to do, checked and immutable. `init()` finds out how.
+
+    A subclass's constructor checks its arguments and ends by calling `describe`. A pickle holds
+    the constructor's arguments, which it reads from the attributes of the same names.
+    """
+
+    #: The operation's name, for messages.
+    name: ClassVar[str]
+    #: The primitive descriptors to try, in order.
+    implementations: ClassVar[tuple[type[PrimitiveDesc], ...]] = ()
+    #: Whether `execute` returns a list of destinations, even of one.
+    many_dsts: ClassVar[bool] = False
+
+    srcs: tuple[MemoryDesc, ...]
+    dsts: tuple[MemoryDesc, ...]
+    src_quant: tuple[Quantization | None, ...]
+    dst_quant: tuple[Quantization | None, ...]
+    _problem: Problem
+    #: The values of the scales and zero points, which are no part of the problem.
+    _quant_params: Array | None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = getattr(cls, "name", cls.__name__)
+        if "implementations" in vars(cls):
+            cls.implementations = tuple(cls.implementations)
+
+    def describe(
+        self,
+        srcs: Sequence[MemoryDesc],
+        dsts: Sequence[MemoryDesc],
+        *,
+        src_quant: QuantLike = None,
+        dst_quant: QuantLike = None,
+        **parameters: Hashable,
+    ) -> None:
+        """Set the tensors, and as attributes the `parameters`, which join the cache's key."""
+        if hasattr(self, "_problem"):
+            raise ValueError(f"this {self.name} is described already, and immutable")
+        srcs, dsts = read_descs("source", srcs), read_descs("destination", dsts)
+        for i, dst in enumerate(dsts):
+            require_writable(f"destination {i}" if self.many_dsts else "the destination", dst)
+        key = tuple(map(_keyed, parameters, parameters.values()))
+        self._pose(srcs, dsts, src_quant, dst_quant, parameters, key)
+
+    def _pose(
+        self,
+        srcs: tuple[MemoryDesc, ...],
+        dsts: tuple[MemoryDesc, ...],
+        src_quant: QuantLike,
+        dst_quant: QuantLike,
+        attributes: dict[str, Any],
+        key: Hashable,
+        placements: Iterable[Placement] | None = None,
+    ) -> None:
+        """`describe`, for tensors that have been checked."""
+        ins = read_quantizations("src_quant", src_quant, len(srcs))
+        outs = read_quantizations("dst_quant", dst_quant, len(dsts))
+        fields = self.__dict__
+        fields.update(attributes, srcs=srcs, dsts=dsts, src_quant=ins, dst_quant=outs)
+        if type(self) not in _trusted:
+            require_placements(placements := tuple(self.placements()), srcs, dsts)
+        elif placements is None:
+            placements = tuple(self.placements())
+        arithmetic = quant_params = None
+        if any(ins) or any(outs) or len({desc.dtype for desc in srcs + dsts}) > 1:
+            arithmetic, quant_params = read_arithmetic(srcs, dsts, placements, ins, outs)
+        fields.update(
+            _problem=Problem(srcs, dsts, key, placements, arithmetic), _quant_params=quant_params
+        )
+
+    @property
+    def src(self) -> MemoryDesc:
+        """The source, where there is just one."""
+        return self._only("srcs", "sources")
+
+    @property
+    def dst(self) -> MemoryDesc:
+        """The destination, where there is just one."""
+        return self._only("dsts", "destinations")
+
+    def _only(self, field: str, role: str) -> MemoryDesc:
+        descs: tuple[MemoryDesc, ...] = getattr(self, field)
+        if len(descs) != 1:
+            raise AttributeError(f"this {self.name} has {len(descs)} {role}: see {field}")
+        return descs[0]
+
+    def placements(self) -> Iterator[Placement]:
+        """All the boxes that it moves, or none. They are disjoint in the destinations."""
+        return iter(())
+
+    def action(self, placement: int) -> Action:
+        """What happens to the elements of the placement with this index."""
+        return self._problem.action(placement)
+
+    def scales(self, box: Placement) -> tuple[Scales, Scales]:
+        """Where the scales of a box's source and destination lie, as `lower_move` takes them."""
+        if (arithmetic := self._problem.arithmetic) is None:
+            return _NO_SCALES
+        return arithmetic.src_scales[box.src], arithmetic.dst_scales[box.dst]
+
+    def init(self, engine: Engine | str | None = None) -> PrimitiveDesc:
+        """The primitive descriptor of the first implementation that accepts the problem."""
+        engine = _default_engine() if engine is None else read_engine(engine)
+        try:
+            key: tuple[object, ...] = engine, type(self), self.implementations, self._problem
+        except AttributeError:
+            raise TypeError(f"the constructor of {self.name} has not called describe()") from None
+        pd: PrimitiveDesc | None = cache._get(key)
+        if pd is not None:
+            pd = pd._for(self)
+            if log.on:
+                log.report("cache hit", pd, "nothing to plan")
+            return pd
+        pd = self._dispatch(engine, self.implementations)
+        # A kernel of an implementation's own may have taken in scale values, which the key lacks.
+        quantizes = self._problem.arithmetic and any(self.src_quant + self.dst_quant)
+        if not (quantizes and pd._has_own_kernel):
+            steps = len(pd.plan.steps) if pd.plan else 0
+            # Without its operation, which holds the scales.
+            cache._put(key, pd._for(None), len(self.srcs) + len(self.dsts) + steps)
+        return pd
+
+    def _dispatch(
+        self, engine: Engine, implementations: Iterable[type[PrimitiveDesc]]
+    ) -> PrimitiveDesc:
+        start = time.perf_counter() if log.on else None
+        refusals: list[tuple[str, str]] = []
+        for implementation in implementations:
+            pd = implementation(self, engine)
+            try:
+                pd.init()
+            except Unimplemented as refusal:
+                refusals.append((pd.name, str(refusal)))
+                if log.on:
+                    log.report("refuse", pd, str(refusal))
+                continue
+            pd._accept(tuple(refusals), trust=type(self) in _trusted and implementation in _trusted)
+            if start is not None:
+                log.report("create", pd, f"planned in {log.duration(time.perf_counter() - start)}")
+            return pd
+        reasons = "".join(f"\n  {name}: {reason}" for name, reason in refusals)
+        reasons = reasons or " its `implementations` are empty"
+        raise Unimplemented(f"no implementation takes this {self.name} on {engine.name}:{reasons}")
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        # An attribute that went past `describe` would be missing from the cache's key.
+        hint = "" if hasattr(self, "_problem") else f": pass {name} to describe()"
+        raise AttributeError(f"a {type(self).__name__} is immutable{hint}")
+
+    def __getstate__(self) -> dict[str, Any]:
+        try:
+            return {name: getattr(self, name) for name in self._parameters()}
+        except AttributeError as error:
+            raise TypeError(
+                f"a {type(self).__name__} cannot be pickled: it needs an attribute for each "
+                f"argument of its constructor, or its own __getstate__ ({error})"
+            ) from None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        type(self).__init__(self, **state)
+
+    @classmethod
+    def _parameters(cls) -> list[str]:
+        return list(inspect.signature(cls.__init__).parameters)[1:]
+
+    def _fields(self) -> tuple[object, ...]:
+        # An argument that has left no attribute has at least left its mark on the problem.
+        arguments = [getattr(self, name, self._problem) for name in self._parameters()]
+        return self.srcs, self.dsts, self.src_quant, self.dst_quant, arguments
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._fields() == other._fields()
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.srcs, self.dsts))
+
+    def __str__(self) -> str:
+        return f"{self.name} {_listed(self.srcs)} -> {_listed(self.dsts)}"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+Implementation = TypeVar("Implementation", bound=type[PrimitiveDesc])
+
+
+def register_implementation(
+    operation: type[OpDesc], implementation: Implementation
+) -> Implementation:
+    """Have `operation` try `implementation` ahead of those that it has.
+
+    It counts from the next `init()` on, whatever the cache holds.
+    """
+    for name, given, base in [
+        ("operation", operation, OpDesc),
+        ("implementation", implementation, PrimitiveDesc),
+    ]:
+        if not (isinstance(given, type) and issubclass(given, base)):
+            raise TypeError(f"{name} must be a subclass of {base.__name__}, not {given!r}")
+    if inspect.isabstract(implementation):
+        raise TypeError(f"{implementation.__name__} has no init()")
+    others = (known for known in operation.implementations if known is not implementation)
+    operation.implementations = (implementation, *others)
+    return implementation
+
+
+def _keyed(name: str, value: Hashable) -> Hashable:
+    try:
+        hash(value)
+    except TypeError:
+        raise TypeError(f"{name} joins the cache's key, so it cannot be {value!r}") from None
+    # 0.0 equals -0.0, and a NaN does not equal itself.
+    return name, repr(value) if isinstance(value, float | complex | np.inexact) else value
+
+
+def _listed(descs: Sequence[MemoryDesc]) -> str:
+    return ", ".join(map(str, descs[:4])) + f" and {len(descs) - 4} more" * (len(descs) > 4)

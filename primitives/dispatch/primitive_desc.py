@@ -1,0 +1,159 @@
+"""Primitive descriptors: how one implementation will do an operation."""
+
+from __future__ import annotations
+
+import abc
+import operator
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+from memory import MemoryDesc, Scratchpad
+from primitives import log
+from primitives.engine import Engine, Kernel
+from primitives.plan import Nest, Plan, RunTable
+from primitives.plan.check import checked, quant_columns, trusted
+from primitives.runtime.compiled import Compiled
+from primitives.runtime.primitive import Primitive
+
+_SHOWN = 12
+
+
+class PrimitiveDesc(abc.ABC):
+    """An implementation of an operation, and what it decided for one problem.
+
+    Its decisions are cached under the operation's key, so they must not depend on offsets or on
+    scale values.
+    """
+
+    #: The implementation's name, for messages.
+    name: ClassVar[str]
+    #: The `OpDesc` that it implements.
+    op: Any
+    engine: Engine
+    #: What `init` has booked.
+    scratchpad: Scratchpad
+    #: None only where `create_kernel` is overridden.
+    plan: Plan | None = None
+    #: The name and the reason of each implementation that refused ahead of this one.
+    refusals: tuple[tuple[str, str], ...] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = getattr(cls, "name", cls.__name__)
+
+    def __init__(self, op: Any, engine: Engine) -> None:
+        self.op = op
+        self.engine = engine
+        self.scratchpad = Scratchpad()
+        # Shared by all that the cache derives from this descriptor, so a plan compiles once.
+        self._compiled: list[Compiled] = []
+
+    @abc.abstractmethod
+    def init(self) -> None:
+        """Book the scratchpad and `emit` the steps, or raise `Unimplemented` with the reason."""
+
+    def emit(self, steps: Iterable[Nest | RunTable]) -> None:
+        """Make `steps` the plan. Only `init` may do so."""
+        if self.scratchpad._sealed:
+            raise ValueError(f"the plan of {self.name!r} is sealed: only its init() may emit steps")
+        self.plan = Plan(self.op.srcs, self.op.dsts, tuple(steps), self.scratchpad)
+
+    def create_kernel(self) -> Kernel:
+        """Compile the plan. An implementation with a kernel of its own returns that here."""
+        if self.plan is None:
+            raise TypeError(f"implementation {self.name!r} has emitted no plan to compile")
+        return self.engine.compile(self.plan)
+
+    @property
+    def srcs(self) -> tuple[MemoryDesc, ...]:
+        """The sources' descriptors."""
+        return self.op.srcs  # type: ignore[no-any-return]
+
+    @property
+    def dsts(self) -> tuple[MemoryDesc, ...]:
+        """The destinations' descriptors."""
+        return self.op.dsts  # type: ignore[no-any-return]
+
+    @property
+    def dst(self) -> MemoryDesc:
+        """The destination's descriptor, where there is just one."""
+        return self.op.dst  # type: ignore[no-any-return]
+
+    @property
+    def src_images(self) -> tuple[MemoryDesc | None, ...]:
+        """Each source's window in `dst`, or None where it would cut through a block."""
+        return self.op.src_images  # type: ignore[no-any-return]
+
+    def build(self) -> Primitive:
+        """The executable primitive."""
+        if not self._compiled:
+            start = time.perf_counter() if log.on else None
+            kernel, own = self.create_kernel(), self._has_own_kernel
+            self._compiled.append(Compiled(self.engine, self.plan, self.scratchpad, kernel, own))
+            if start is not None:
+                elapsed = log.duration(time.perf_counter() - start)
+                log.report("build", self, f"compiled in {elapsed}")
+        op = self.op
+        return Primitive(self, self._compiled[0], op._problem, op._quant_params, op.many_dsts)
+
+    def decisions(self) -> Sequence[str]:
+        """Lines for `explain()` on what is particular to this implementation."""
+        return ()
+
+    def explain(self) -> str:
+        """The problem, who refused it and why, the plan, its kernels and the scratchpad."""
+        steps = self.plan.steps if self.plan else ()
+        lines = [
+            *_numbered("src", self.srcs),
+            *_numbered("dst", self.dsts),
+            *(f"{name} refused: {reason}" for name, reason in self.refusals),
+            *self.decisions(),
+            *_numbered("plan step", steps),
+            *_numbered("kernel", self.build().kernel.describe()),
+            f"scratchpad: {self.scratchpad}",
+        ]
+        return "\n  ".join([f"{self.op.name}: {self.name}, on {self.engine.name}", *lines])
+
+    @property
+    def _has_own_kernel(self) -> bool:
+        return type(self).create_kernel is not PrimitiveDesc.create_kernel
+
+    def _accept(self, refusals: tuple[tuple[str, str], ...], *, trust: bool) -> None:
+        self.refusals = refusals
+        self.scratchpad._seal()
+        if self.plan is not None:
+            self.plan = trusted(self.plan) if trust else self._checked(self.plan)
+        elif not self._has_own_kernel:
+            raise TypeError(f"implementation {self.name!r} has neither a plan nor a kernel")
+
+    def _checked(self, plan: Plan) -> Plan:
+        """Against the operation's own tensors, whatever the plan claims to be for."""
+        plan = checked(Plan(self.srcs, self.dsts, plan.steps, self.scratchpad))
+        held = 0 if self.op._quant_params is None else self.op._quant_params.shape[1]
+        if (read := quant_columns(plan)) > held:
+            raise ValueError(f"the plan reads {read} columns of scales, but there are {held}")
+        return plan
+
+    def _for(self, op: Any) -> Self:
+        """The same decisions for an operation with the same key."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = {**self.__dict__, "op": op}
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The receiver decides anew, with its own implementations and for its own processor.
+        return operator.methodcaller("init", self.engine), (self.op,)
+
+    def __str__(self) -> str:
+        return f"{self.op} ({self.name}, on {self.engine.name})"
+
+    def __repr__(self) -> str:
+        return f"<PrimitiveDesc {self}>"
+
+
+def _numbered(label: str, items: Sequence[Any]) -> Iterator[str]:
+    for i, item in enumerate(items[:_SHOWN]):
+        yield f"{label} {i}: {item}"
+    if len(items) > _SHOWN:
+        yield f"{label}: {len(items) - _SHOWN} more"

@@ -1,0 +1,79 @@
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from memory import Memory, MemoryDesc
+from memory.common.checks import Array
+from primitives.plan import Loop, Run
+
+_Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
+
+ISAS: tuple[str, ...]
+STAGING: int
+CONSTANTS: int
+STAGING_BYTES: int
+FEW_STREAMS: int
+MAX_THREADS: int
+
+class Executable:
+    def shortcut(self) -> Callable[[object, object, object, Array | None], bool]: ...
+    def run(
+        self,
+        srcs: Sequence[Memory],
+        dsts: Sequence[Memory],
+        scratchpad: Memory | None,
+        quant_params: Array | None,
+        part: int,
+        parts: int,
+        /,
+    ) -> None: ...
+
+class Builder:
+    def __init__(
+        self,
+        isa: int,
+        srcs: tuple[MemoryDesc, ...],
+        dsts: tuple[MemoryDesc, ...],
+        scratchpad_bytes: int,
+        scratchpad_alignment: int,
+        constants: bytes,
+        /,
+    ) -> None: ...
+    def begin(
+        self, counts: Sequence[int], tile: int, cost: int, streaming: bool, slots: Sequence[int], /
+    ) -> None: ...
+    def runs(self, runs: Sequence[Run], /) -> None: ...
+    def row_blocks(self, runs: Sequence[Run], row_block: int, /) -> None: ...
+    def copy(self, run: Run, loops: Sequence[Loop], rows_at: int, streaming: bool, /) -> None: ...
+    def convert(
+        self,
+        run: Run,
+        loops: Sequence[Loop],
+        rows_at: int,
+        source: int,
+        target: int,
+        scales: _Scales | None,
+    ) -> None: ...
+    def transpose(
+        self, run: Run, loops: Sequence[Loop], rows_at: int, along: int, across: int, /
+    ) -> None: ...
+    def columns(self, runs: Sequence[Run], gathers: bool, /) -> None: ...
+    def deal(self, runs: Sequence[Run], /) -> None: ...
+    def weave(self, runs: Sequence[Run], budget: float, /) -> bool: ...
+    def finish(self) -> Executable: ...
+
+def get_num_threads() -> int: ...
+def set_num_threads(n: int, /) -> None: ...
+def set_parallel_for(address: int, /) -> None: ...
+def wakeups() -> int: ...
+def call_on_openmp(
+    parallel: int, threads: int, work: Callable[..., object], /, *args: object
+) -> object: ...
+def set_prelude(prelude: Callable[[], None] | None, /) -> None: ...
+def make_join(
+    isa: int,
+    l1: int,
+    last_level: int,
+    share_bytes: Callable[[Array, Array], bool],
+    run_planned: Callable[[int, float, list[Array], int, Array], bool],
+    /,
+) -> Callable[[object, object, object, object, object, bool], Array | None]: ...

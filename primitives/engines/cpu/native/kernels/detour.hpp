@@ -1,0 +1,51 @@
+// Rows that a kernel cannot take where they lie go by way of a small buffer, `pitch` bytes apart.
+#pragma once
+
+#include "copy.hpp"
+
+namespace primitives {
+namespace {
+
+template <Index Bytes>
+struct Detour {
+  alignas(kLine) Byte bytes[Bytes];
+  Index pitch;
+
+  INLINE explicit Detour(Index pitch = 0) : pitch(pitch) {}
+
+  // Copies `count` rows of `n` bytes, `stride` apart, into the buffer from `at` on, or out of it.
+  template <bool In>
+  INLINE void exchange(const Byte* there, Index stride, Index count, Index n, Index at = 0) {
+    const Block in{there, bytes + at, n, count, stride, pitch},
+        out{bytes + at, const_cast<Byte*>(there), n, count, pitch, stride};
+    const Block& b = In ? in : out;
+    stride == n&& pitch == n ? copy_run(b.dst, b.src, n * count) : copy_rows(b);
+  }
+
+  // The same for the rows of a transposition, from the row `first` on.
+  template <bool In>
+  INLINE void exchange(const Byte* base, const Rows& rows, Index first, Index count, Index n) {
+    if (rows.stride) return exchange<In>(base + first * rows.stride, rows.stride, count, n);
+    for (Index k = 0; k < count; ++k) {
+      Byte *const here = bytes + k * pitch, *const there =
+                                                const_cast<Byte*>(base) + rows.offsets[first + k];
+      copy_run(In ? here : there, In ? there : here, n);
+    }
+  }
+
+  // Streams one whole line to each row.
+  INLINE void stream_out(Byte* base, const Index* rows, int count) const {
+    for (int k = 0; k < count; ++k) stream_line(base + rows[k], bytes + k * pitch);
+  }
+};
+
+// The rows of such a buffer.
+template <Index Pitch, std::size_t... K>
+constexpr Index kPitched[] = {K * Pitch...};
+template <Index Pitch, std::size_t... K>
+constexpr Rows pitched(std::index_sequence<K...>) {
+  return {kPitched<Pitch, K...>, sizeof...(K), Pitch, true};
+}
+
+}  // namespace
+}  // namespace primitives

@@ -1,0 +1,127 @@
+// The passes that copy and convert.
+#include "inner_tile.hpp"
+
+namespace primitives {
+namespace {
+
+class CopyPass : public InnerTilePass {
+ public:
+  CopyPass(LoopGroup& group, const Run& run, InnerTile inner, bool streaming)
+      : InnerTilePass(group, run, std::move(inner), run.nbytes),
+        kernel_(streaming ? group.kernels.stream : group.kernels.copy) {
+    merge(group, {run.nbytes, 1, 1, 0, 0});
+  }
+
+  void run(const Tile& tile) const override {
+    const std::vector<Loop>& all = loops(tile);
+    // A lone byte has given its place to the innermost loop.
+    const bool contiguous = all.back().src == 1 && all.back().dst == 1;
+    const std::size_t depth = all.size() - 1 - contiguous;
+    const Loop& rows = all[depth];
+    const Index n = contiguous ? all.back().size : 1;
+    each(all.data(), depth, {tile.src(run_), tile.dst(run_), 0, 0},
+         [&](const Position& at) { kernel_({at.src, at.dst, n, rows.size, rows.src, rows.dst}); });
+  }
+
+ private:
+  void (*const kernel_)(const Block&);
+};
+
+class ConvertPass : public InnerTilePass {
+ public:
+  ConvertPass(LoopGroup& group, const Run& run, InnerTile inner, Type from, Type to,
+              const ScaleWalk* scales)
+      : InnerTilePass(group, run, std::move(inner), kItemsizes[int(from)]),
+        from_(from),
+        to_(to),
+        scaled_(scales) {
+    require(run.nbytes == kItemsizes[int(to)], "a converting run is one element");
+    group.converts = true;
+    if (scales) walk(group, *scales);
+    merge(group, {1, kItemsizes[int(from)], kItemsizes[int(to)], 0, 0});
+  }
+
+  void run(const Tile& tile) const override {
+    const std::vector<Loop>& all = loops(tile);
+    const std::size_t depth = all.size() - 2;
+    Index src_scale = scales_.src, dst_scale = scales_.dst;
+    for (std::size_t d = 0; d < scales_.src_steps.size(); ++d) {
+      src_scale += tile.index[d] * scales_.src_steps[d];
+      dst_scale += tile.index[d] * scales_.dst_steps[d];
+    }
+    const double* quant_params = tile.call.quant_params;
+    each(all.data(), depth, {tile.src(run_), tile.dst(run_), src_scale, dst_scale},
+         [&](const Position& at) {
+           tile.group.kernels.convert({from_, to_, at.src, at.dst, all[depth], all.back(),
+                                       scaled_ ? quant_params + at.src_scale : nullptr,
+                                       scaled_ ? quant_params + at.dst_scale : nullptr,
+                                       tile.call.quant_columns});
+         });
+  }
+
+ private:
+  void walk(LoopGroup& group, const ScaleWalk& scales) {
+    scales_ = scales;
+    Loop& rows = inner_.loops[inner_.rows_at];
+    const auto reach = [&](Index first, const std::vector<Index>& steps, Index Loop::* step) {
+      require(steps.size() == group.counts.size(), "a run needs one step for each loop");
+      Reach columns{bounded(first), bounded(first) + 1};
+      for (const Loop& loop : inner_.loops) columns.repeat(loop.size, loop.*step);
+      for (std::size_t d = 0; d < steps.size(); ++d) columns.repeat(group.counts[d], steps[d]);
+      group.quant_params.include(columns);
+      rows.*step = steps.back();
+    };
+    reach(scales_.src, scales_.src_steps, &Loop::src_scale);
+    reach(scales_.dst, scales_.dst_steps, &Loop::dst_scale);
+  }
+
+  const Type from_, to_;
+  const bool scaled_;
+  ScaleWalk scales_{};
+};
+
+class RunsPass : public Pass {
+ public:
+  RunsPass(LoopGroup& group, const std::vector<Run>& runs, Index row_block)
+      : first_(group.ends.size()), end_(first_ + runs.size()), row_block_(row_block) {
+    require(group.tile > 0 && row_block > 0 && row_block <= kStagingBytes && !runs.empty(),
+            "a pass needs tiles and runs");
+    reads_staging_ = runs[0].src == kStaging, writes_staging_ = runs[0].dst == kStaging;
+    for (const Run& run : runs) {
+      require((run.src == kStaging) == reads_staging_ && (run.dst == kStaging) == writes_staging_,
+              "either all runs of a pass are staged, or none");
+      group.add_run(run, run.nbytes);
+    }
+  }
+
+  void run(const Tile& tile) const override {
+    static constexpr Index origin[kMaxLoops] = {};
+    const RunTile::Side staged{reinterpret_cast<Index>(tile.staging), origin},
+        direct{0, tile.index};
+    tile.group.kernels.tile(tile.tables,
+                            {first_, end_, tile.rows, row_block_, reads_staging_ ? staged : direct,
+                             writes_staging_ ? staged : direct});
+  }
+
+ private:
+  const Index first_, end_, row_block_;
+  bool reads_staging_, writes_staging_;
+};
+
+}  // namespace
+
+void add_runs(LoopGroup& group, const std::vector<Run>& runs, Index row_block) {
+  group.add_pass(std::make_unique<RunsPass>(group, runs, row_block));
+}
+
+void add_copy(LoopGroup& group, const Run& run, InnerTile inner, bool streaming) {
+  require(!streaming || group.streaming, "only a streaming loop group streams");
+  group.add_pass(std::make_unique<CopyPass>(group, run, std::move(inner), streaming));
+}
+
+void add_convert(LoopGroup& group, const Run& run, InnerTile inner, Type from, Type to,
+                 const ScaleWalk* scales) {
+  group.add_pass(std::make_unique<ConvertPass>(group, run, std::move(inner), from, to, scales));
+}
+
+}  // namespace primitives

@@ -1,0 +1,163 @@
+#include "loop_group.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+namespace primitives {
+namespace {
+
+// A longer stretch is one that the processor follows by itself.
+constexpr Index kPrefetchable = 16 << 10;
+
+// Not a thread_local: the C library allocates those on first use, and aborts if it cannot.
+const pthread_key_t staging_key = [] {
+  pthread_key_t key;
+  pthread_key_create(&key, std::free);
+  return key;
+}();
+
+Byte* staging_buffer() { return static_cast<Byte*>(pthread_getspecific(staging_key)); }
+
+// Frameworks may have told this thread to flush subnormals, and results must not depend on that.
+class DefaultRounding {
+#if defined(__x86_64__)
+ public:
+  explicit DefaultRounding(bool needed) : before_(needed ? _mm_getcsr() : kDefault) {
+    if (differs()) _mm_setcsr(kDefault);
+  }
+  ~DefaultRounding() {
+    if (differs()) _mm_setcsr(before_);
+  }
+
+ private:
+  static constexpr unsigned kDefault = 0x1f80, kFlags = 0x3f;
+  bool differs() const { return (before_ & ~kFlags) != kDefault; }
+  const unsigned before_;
+#else
+ public:
+  explicit DefaultRounding(bool) {}
+#endif
+};
+
+}  // namespace
+
+// Its pages cost nothing until a loop group touches them. The spare one takes a weave's wide loads.
+bool reserve_staging() noexcept {
+  constexpr Index kPage = 4096;
+  if (staging_buffer()) return true;
+  void* buffer = std::aligned_alloc(kPage, kStagingBytes + kPage);
+  if (pthread_setspecific(staging_key, buffer)) std::free(buffer);
+  return staging_buffer();
+}
+
+void Reach::repeat(Index size, Index stride) {
+  require(size > 0, "a loop in the plan has no iterations");
+  Index& side = stride < 0 ? first : end;
+  side = bounded(side + __int128(size - 1) * bounded(stride));
+}
+
+void Reach::include(Reach other) {
+  if (other.empty()) return;
+  *this = empty() ? other : Reach{std::min(first, other.first), std::max(end, other.end)};
+}
+
+LoopGroup::LoopGroup(const Kernels& kernels, std::vector<Index> given, Index tile, Index cost,
+                     bool streaming)
+    : kernels(kernels), counts(std::move(given)), tile(tile), cost(cost), streaming(streaming) {
+  if (counts.empty()) counts.push_back(1);
+  require(counts.size() <= kMaxLoops, "the plan has too many loops");
+  require(tile >= 0 && tile <= kStagingBytes, "a tile has too many rows");
+  require(bounded(cost) > 0, "a loop group moves nothing");
+  for (Index count : counts) {
+    require(count > 0, "a loop in the plan has no iterations");
+    rows_ = bounded(__int128(rows_) * count);
+  }
+}
+
+Index LoopGroup::add_run(const Run& run, Index src_bytes, const std::vector<Loop>& inner) {
+  require(run.nbytes > 0, "a run in the plan has no bytes");
+  require(run.src >= kConstants && run.dst >= kStaging, "the plan names a buffer that it lacks");
+  const auto side = [&](Index buffer, Index offset, Index nbytes, std::vector<Index> strides,
+                        Index Loop::* stride) {
+    if (strides.empty() && rows_ == 1) strides.resize(counts.size());
+    require(strides.size() == counts.size(), "a run needs one stride for each loop");
+    Reach reach{bounded(offset), bounded(__int128(offset) + nbytes)};
+    for (const Loop& loop : inner) reach.repeat(loop.size, loop.*stride);
+    if (buffer == kStaging) {
+      require(tile > 0, "only tiles can be staged");
+      reach.repeat(tile, strides.back());
+      require(reach.within({0, kStagingBytes}), "a tile outgrows the staging buffer");
+    } else {
+      for (std::size_t d = 0; d < counts.size(); ++d) reach.repeat(counts[d], strides[d]);
+    }
+    return std::pair(reach, std::move(strides));
+  };
+  const auto [src_reach, ins] =
+      side(run.src, run.src_offset, src_bytes, run.src_strides, &Loop::src);
+  const auto [dst_reach, outs] =
+      side(run.dst, run.dst_offset, run.nbytes, run.dst_strides, &Loop::dst);
+  const Index row_bytes = bounded(__int128(starts.back()) + run.nbytes);
+  bounded(__int128(rows_) * row_bytes);
+
+  Index row_span = src_bytes;
+  for (const Loop& loop : inner) row_span += (loop.size - 1) * std::abs(loop.src);
+  const Index step = ins.back();
+  if (streaming && run.src >= 0 && row_span <= step && step - row_span < kLine)
+    sequential_.push_back(ends.size());
+  uses_staging |= run.src == kStaging || run.dst == kStaging;
+  ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});
+  nelems.push_back(run.nbytes);
+  starts.push_back(row_bytes);
+  istrides.insert(istrides.end(), ins.begin(), ins.end());
+  ostrides.insert(ostrides.end(), outs.begin(), outs.end());
+  return Index(ends.size()) - 1;
+}
+
+void LoopGroup::add_pass(std::unique_ptr<Pass> pass) { passes_.push_back(std::move(pass)); }
+
+// The processor's own prefetcher follows few streams, and rests while a tile is being written.
+void LoopGroup::prefetch(const Tile& at) const {
+  for (const Index run : sequential_) {
+    const Index nbytes = tile * at.src_stride(run);
+    if (nbytes > kPrefetchable) continue;
+    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(at.src(run)) + 2 * nbytes;
+    for (Index k = 0; k < nbytes; k += kLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead + k), 0, 2);
+  }
+}
+
+Index LoopGroup::units() const {
+  if (!tile) return rows_ * starts.back();
+  return rows_ / counts.back() * ((counts.back() + tile - 1) / tile);
+}
+
+void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Index end) const {
+  if (!tile) {
+    kernels.runs(tables, begin, end, streaming);
+  } else {
+    [[maybe_unused]] const DefaultRounding rounding(converts);
+    Tile at{*this, tables, call, uses_staging ? staging_buffer() : nullptr, {}, 0};
+    const int last = tables.depth - 1;
+    const Index rows = counts[last], tiles = (rows + tile - 1) / tile;
+    at.index[last] = begin % tiles * tile;
+    for (Index d = last, outer = begin / tiles; d--; outer /= counts[d])
+      at.index[d] = outer % counts[d];
+    for (Index unit = begin; unit < end; ++unit) {
+      at.rows = std::min(tile, rows - at.index[last]);
+      prefetch(at);
+      for (const auto& pass : passes_) pass->run(at);
+      if ((at.index[last] += tile) < rows) continue;
+      at.index[last] = 0;
+      for (int d = last; d-- && ++at.index[d] == counts[d];) at.index[d] = 0;
+    }
+  }
+  if (streaming) kernels.fence();
+}
+
+}  // namespace primitives

@@ -1,0 +1,138 @@
+// A loop group: outer loops that several runs share, and the kernels that move those runs.
+//
+// The innermost shared loop counts *rows*. With no passes, the runs are copied end to end. With
+// passes, the rows go by tiles, and all passes see one tile before the next begins, so that they
+// meet in the cache. They may hand a tile on through the thread's own staging buffer.
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <vector>
+
+#include "kernels/kernels.hpp"
+
+namespace primitives {
+
+// Buffers that a run may name besides the arguments.
+constexpr Index kStaging = -1, kConstants = -2;
+constexpr Index kStagingBytes = 1 << 20;
+
+// Gives this thread its staging buffer, for as long as it lives, unless memory has run out.
+bool reserve_staging() noexcept;
+
+inline void require(bool condition, const char* complaint) {
+  if (!condition) throw std::invalid_argument(complaint);
+}
+
+struct Run {
+  Index src, dst, src_offset, dst_offset, nbytes;
+  std::vector<Index> src_strides, dst_strides;
+};
+
+// The addresses `first` to `end`, relative to some origin.
+struct Reach {
+  Index first = 0, end = 0;
+
+  bool empty() const { return first == end; }
+  bool within(Reach outer) const { return empty() || (outer.first <= first && end <= outer.end); }
+  void repeat(Index size, Index stride);
+  void include(Reach other);
+};
+
+// What one execution knows, and a loop group does not.
+struct Call {
+  const Byte* const* src_ends;
+  const double* quant_params;
+  Index quant_columns;
+};
+
+class LoopGroup;
+
+// One tile of one loop group.
+struct Tile {
+  const LoopGroup& group;
+  const RunTables& tables;
+  const Call& call;
+  Byte* staging;
+  Index index[kMaxLoops];  // in the shared loops, of the tile's first row
+  Index rows;
+
+  const Byte* src(Index run) const;
+  Byte* dst(Index run) const;
+  // The end of the buffer that a run reads. The library's own have room to spare behind any run.
+  std::uintptr_t src_end(Index run) const;
+  Index src_stride(Index run) const { return tables.istrides[(run + 1) * tables.depth - 1]; }
+  Index dst_stride(Index run) const { return tables.ostrides[(run + 1) * tables.depth - 1]; }
+};
+
+struct Pass {
+  virtual ~Pass() = default;
+  virtual void run(const Tile& tile) const = 0;
+};
+
+class LoopGroup {
+ public:
+  struct Ends {
+    Index src, dst, src_offset, dst_offset;
+    Reach src_reach, dst_reach;
+  };
+
+  // `tile` is 0 where there will be no passes. `cost` weighs the loop group against the others.
+  LoopGroup(const Kernels& kernels, std::vector<Index> counts, Index tile, Index cost,
+            bool streaming);
+  LoopGroup(LoopGroup&&) = default;
+
+  // Adds a run whose element has `src_bytes`, and which these loops repeat within each row.
+  Index add_run(const Run& run, Index src_bytes, const std::vector<Loop>& inner = {});
+  void add_pass(std::unique_ptr<Pass> pass);
+
+  // Bytes where there are no passes, and otherwise tiles.
+  Index units() const;
+  void run(const RunTables& tables, const Call& call, Index begin, Index end) const;
+
+  const Kernels& kernels;
+  std::vector<Index> counts;
+  Index tile, cost;
+  bool streaming;
+  std::vector<Ends> ends;
+  std::vector<Index> nelems, istrides, ostrides, starts{0};
+  Reach quant_params;
+  bool converts = false, uses_staging = false;
+
+ private:
+  void prefetch(const Tile& tile) const;
+
+  std::vector<std::unique_ptr<Pass>> passes_;
+  std::vector<Index> sequential_;  // the runs that read all the lines that they pass
+  Index rows_ = 1;
+};
+
+inline const Byte* Tile::src(Index run) const {
+  const LoopGroup::Ends& ends = group.ends[run];
+  if (ends.src == kStaging) return staging + ends.src_offset;
+  const Byte* at = tables.iptrs[run];
+  for (int d = 0; d < tables.depth; ++d) at += index[d] * tables.istrides[run * tables.depth + d];
+  return at;
+}
+
+inline Byte* Tile::dst(Index run) const {
+  const LoopGroup::Ends& ends = group.ends[run];
+  if (ends.dst == kStaging) return staging + ends.dst_offset;
+  Byte* at = tables.optrs[run];
+  for (int d = 0; d < tables.depth; ++d) at += index[d] * tables.ostrides[run * tables.depth + d];
+  return at;
+}
+
+inline std::uintptr_t Tile::src_end(Index run) const {
+  const Index buffer = group.ends[run].src;
+  return buffer < 0 ? INTPTR_MAX : reinterpret_cast<std::uintptr_t>(call.src_ends[buffer]);
+}
+
+// Sums and products of untrusted numbers. They stay far enough from 2^63 to be added once more.
+inline Index bounded(__int128 value) {
+  constexpr Index limit = Index(1) << 62;
+  require(-limit < value && value < limit, "a size or an offset in the plan exceeds 2**62");
+  return Index(value);
+}
+
+}  // namespace primitives

@@ -1,0 +1,139 @@
+#include "program.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace primitives {
+
+// The per-call tables. They are all that changes between calls, and no program holds them.
+// Whatever may fail for want of memory does so in the constructor, before the first write.
+class Program::Execution {
+ public:
+  Execution(const Program& program, const Buffers& buffers)
+      : program_(program),
+        tables_(program.groups_.size()),
+        own_scratchpad_(buffers.scratchpad ? 0 : program.booked_),
+        pointers_(program.src_reaches.size() + program.unbooked_pointers_),
+        call_{pointers_.data(), buffers.quant_params, buffers.quant_columns} {
+    if (program.equip_ && !program.equip_()) throw std::bad_alloc();
+    Byte** spare = pointers_.data();
+    for (std::size_t i = 0; i < program.src_reaches.size(); ++i)
+      *spare++ = const_cast<Byte*>(buffers.srcs[i]) + program.src_reaches[i].end;
+    Byte* scratchpad = buffers.scratchpad ? buffers.scratchpad : own_scratchpad_.data();
+    for (std::size_t s = 0; s < program.groups_.size(); ++s)
+      tables_[s] = fill(program.groups_[s], program.slots_[s], buffers, scratchpad, spare);
+  }
+
+  static void work(const void* self, Index begin, Index end) noexcept {
+    const Execution& execution = *static_cast<const Execution*>(self);
+    const Program& program = execution.program_;
+    const std::vector<Index>& starts = program.starts_;
+    std::size_t s = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
+    for (; starts[s] < end; ++s) {
+      const Index cost = starts[s + 1] - starts[s], units = program.units_[s];
+      const auto unit = [&](Index at) {
+        return at <= 0 ? 0 : at >= cost ? units : Index(__int128(at) * units / cost);
+      };
+      const Index first = unit(begin - starts[s]), last = unit(end - starts[s]);
+      if (first < last) program.groups_[s].run(execution.tables_[s], execution.call_, first, last);
+    }
+  }
+
+ private:
+  RunTables fill(const LoopGroup& group, const Slots& slots, const Buffers& buffers,
+                 Byte* scratchpad, Byte**& spare) const {
+    const Index runs = group.ends.size();
+    const auto pointer_table = [&](Index slot) {
+      return slot < 0 ? (spare += runs) - runs : reinterpret_cast<Byte**>(scratchpad + slot);
+    };
+    const auto constant_table = [&](Index slot, const std::vector<Index>& values) {
+      if (slot < 0) return values.data();
+      return static_cast<const Index*>(
+          std::memcpy(scratchpad + slot, values.data(), values.size() * sizeof(Index)));
+    };
+    const Byte** iptrs = const_cast<const Byte**>(pointer_table(slots[0]));
+    Byte** optrs = pointer_table(slots[1]);
+    const Byte* constants = reinterpret_cast<const Byte*>(program_.constants_.data());
+    for (Index r = 0; r < runs; ++r) {
+      const LoopGroup::Ends& ends = group.ends[r];
+      // Each thread has a staging buffer of its own, so for that one the tables hold offsets.
+      const Byte* src = ends.src >= 0            ? buffers.srcs[ends.src]
+                        : ends.src == kConstants ? constants
+                                                 : nullptr;
+      const Byte* dst = ends.dst >= 0 ? buffers.dsts[ends.dst] : nullptr;
+      iptrs[r] =
+          reinterpret_cast<const Byte*>(reinterpret_cast<std::uintptr_t>(src) + ends.src_offset);
+      optrs[r] = reinterpret_cast<Byte*>(reinterpret_cast<std::uintptr_t>(dst) + ends.dst_offset);
+    }
+    return {iptrs,
+            optrs,
+            constant_table(slots[2], group.nelems),
+            constant_table(slots[3], group.istrides),
+            constant_table(slots[4], group.ostrides),
+            group.starts.data(),
+            group.counts.data(),
+            runs,
+            int(group.counts.size())};
+  }
+
+  const Program& program_;
+  Scratch<RunTables, 8> tables_;
+  alignas(Index) Scratch<Byte, 2048> own_scratchpad_;
+  Scratch<Byte*, 128> pointers_;
+  const Call call_;
+};
+
+Program::Program(Index n_srcs, Index n_dsts, Index scratchpad_bytes, std::string constants)
+    : src_reaches(n_srcs),
+      dst_reaches(n_dsts),
+      scratchpad_bytes_(scratchpad_bytes),
+      constants_(std::move(constants)) {
+  require(scratchpad_bytes >= 0, "the scratchpad's size is negative");
+  if (!constants_.empty()) constants_.append(kLine, 0);  // For a weave's wide loads.
+}
+
+void Program::add(LoopGroup group, const Slots& slots) {
+  const Index runs = group.ends.size();
+  require(runs > 0, "a loop group moves nothing");
+  for (const LoopGroup::Ends& ends : group.ends) {
+    require(ends.src < Index(src_reaches.size()) && ends.dst < Index(dst_reaches.size()),
+            "the plan names a buffer that it lacks");
+    require(ends.src != kConstants || ends.src_reach.within({0, Index(constants_.size()) - kLine}),
+            "a fill reaches outside its value");
+    if (ends.src >= 0) src_reaches[ends.src].include(ends.src_reach);
+    if (ends.dst >= 0) dst_reaches[ends.dst].include(ends.dst_reach);
+  }
+  // Tables that overlapped would turn lengths into pointers, so the slots must ascend.
+  for (std::size_t k = 0; k < slots.size(); ++k) {
+    if (slots[k] < 0) {
+      unbooked_pointers_ += k < 2 ? runs : 0;
+      continue;
+    }
+    require(slots[k] >= booked_ && slots[k] % sizeof(Index) == 0, "a table's slot is misplaced");
+    booked_ = bounded(slots[k]) + (k < 3 ? runs : group.istrides.size()) * sizeof(Index);
+    require(booked_ <= scratchpad_bytes_, "a table outgrows the scratchpad");
+  }
+  quant_params.include(group.quant_params);
+  if (group.uses_staging) equip_ = reserve_staging;
+  const Index end = bounded(__int128(starts_.back()) + group.cost);
+  units_.push_back(group.units());
+  slots_.push_back(slots);
+  groups_.push_back(std::move(group));
+  starts_.push_back(end);
+}
+
+void Program::run(const Buffers& buffers) const {
+  if (!cost()) return;
+  const Execution execution(*this, buffers);
+  share(cost(), Execution::work, &execution, equip_);
+}
+
+void Program::run_part(const Buffers& buffers, Index part, Index parts) const {
+  require(0 <= part && part < parts, "there is no such part");
+  const auto edge = [&](Index k) { return Index(__int128(cost()) * k / parts); };
+  if (edge(part) == edge(part + 1)) return;
+  const Execution execution(*this, buffers);
+  Execution::work(&execution, edge(part), edge(part + 1));
+}
+
+}  // namespace primitives

@@ -1,0 +1,44 @@
+"""What the scheduler needs to know of the processor."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from primitives.engines.cpu import native
+
+LINE = 64
+ISAS = ("portable", "avx2", "avx512")
+
+_CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
+
+
+class Processor(NamedTuple):
+    """An instruction set, and the bytes of the data caches that one core sees."""
+
+    isa: str
+    l1: int = 32 << 10
+    l2: int = 1 << 20
+    last_level: int = 16 << 20
+
+    @property
+    def vector(self) -> int:
+        """The bytes of a vector."""
+        return 16 << ISAS.index(self.isa)
+
+
+def detect(caches: Path = _CACHES) -> Processor:
+    """This processor, held to the instruction set that `PRIMITIVES_MAX_ISA` names."""
+    cap = os.environ.get("PRIMITIVES_MAX_ISA") or ISAS[-1]
+    if cap.lower() not in ISAS:
+        raise ValueError(f"PRIMITIVES_MAX_ISA is {cap!r}, but must be one of {', '.join(ISAS)}")
+    isa = native.ISAS[: ISAS.index(cap.lower()) + 1][-1]
+    sizes = {
+        int((size.parent / "level").read_text()): int(size.read_text().rstrip("K\n")) << 10
+        for size in caches.glob("index*/size")
+        if (size.parent / "type").read_text().strip() != "Instruction"
+    }
+    if not (sizes.get(1) and sizes.get(2)):
+        return Processor(isa)
+    return Processor(isa, sizes[1], sizes[2], max(sizes.values()))

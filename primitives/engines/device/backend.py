@@ -1,0 +1,178 @@
+"""What a kernel needs of its device. CUDA and SYCL supply allocation, compilation and launch."""
+
+from __future__ import annotations
+
+import abc
+import atexit
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from memory import Memory, MemoryDesc
+from memory.common.checks import Array
+from memory.interop.buffers import FENCES, HOST, DeviceBuffer, address_of, allocate
+from primitives.engine import Engine, check_transfer
+from primitives.engine.stream import Stream
+from primitives.engines.device.source import Arithmetic, kernel_source
+from primitives.engines.device.streams import DeviceStream, Ledger
+
+_RESIDENT_QUANT_PARAMS = 256
+
+
+class Allocation(NamedTuple):
+    """Device memory of the engine's own, which lasts as long as `handle` does."""
+
+    ptr: int
+    handle: object
+
+
+class Backend(Engine):
+    """The memory, streams and programs of a device."""
+
+    #: The sizes of table that the kernel is built for, least first.
+    capacities: ClassVar[Sequence[int]]
+
+    def __init__(self, index: int) -> None:
+        super().__init__(index)
+        self.device = f"{self.name}:{index}"
+        self._ledger = Ledger()
+        self._default = self._default_stream()
+        # For what must be ready at once, without waiting behind the caller's work.
+        self._private = self._new_stream()
+        self._programs: dict[Arithmetic, Any] = {}
+        self._captured: dict[int, Allocation] = {}
+        self._resident = functools.lru_cache(_RESIDENT_QUANT_PARAMS)(self._make_resident)
+        FENCES.setdefault(self.device, self._fence)
+        # The interpreter frees all buffers as it ends.
+        atexit.register(self._ledger.drain)
+        os.register_at_fork(after_in_child=self._ledger.disown)
+
+    def stream(self, native: Any = None) -> DeviceStream:
+        """A new stream, or one that stands for the caller's own CUDA stream or SYCL queue."""
+        return self._new_stream() if native is None else self._wrap(native)
+
+    def dlpack_stream(self, stream: Stream | None) -> Any:
+        return self._own(stream).handle
+
+    def allocate(self, desc: MemoryDesc, *, zeroed: bool = True) -> Memory:
+        if not isinstance(desc, MemoryDesc):
+            raise TypeError(f"desc must be a MemoryDesc, not {type(desc).__name__}")
+        return Memory._of(desc, self._buffer(desc.nbytes, zeroed))
+
+    def upload(
+        self, memory: Memory, dst: Memory | None = None, *, stream: Stream | None = None
+    ) -> Memory:
+        check_transfer(memory, HOST, dst, self.device)
+        if dst is None:
+            dst = Memory._of(memory.desc, self._buffer(memory.buffer.nbytes, False))
+        return self._transfer(memory, dst, stream)
+
+    def download(
+        self, memory: Memory, dst: Memory | None = None, *, stream: Stream | None = None
+    ) -> Memory:
+        check_transfer(memory, self.device, dst, HOST)
+        if dst is None:
+            dst = Memory._of(memory.desc, allocate(memory.buffer.nbytes, zeroed=False))
+        return self._transfer(memory, dst, stream)
+
+    def _own(self, stream: Stream | None) -> DeviceStream:
+        if stream is None:
+            return self._default
+        if not isinstance(stream, Stream):
+            kind = type(stream).__name__
+            raise TypeError(f"stream must come from engine.stream(), not be a {kind}")
+        if stream.device != self.device or not isinstance(stream, DeviceStream):
+            raise ValueError(
+                f"the stream is on {stream.device}, but the engine is on {self.device}"
+            )
+        return stream
+
+    def _enqueue(
+        self, stream: Stream | None, work: Callable[[DeviceStream], None], held: Iterable[Any]
+    ) -> None:
+        """Do `work` in its turn, and keep the buffers `held` alive until it has ended."""
+        queue = self._own(stream)
+        if queue._is_capturing:
+            # A graph may be replayed at any time, and its owner cannot reach our temporaries.
+            owners = [buffer.owner for buffer in held if isinstance(buffer, DeviceBuffer)]
+            self._captured |= {own.ptr: own for own in owners if isinstance(own, Allocation)}
+            work(queue)
+            return
+        key = None if stream is None else queue.handle
+        self._ledger.release()
+        queue._follow(self._ledger.before(key))
+        try:
+            work(queue)
+        finally:
+            self._ledger.enter(key, queue, held)
+
+    def _finish(self, stream: Stream | None) -> None:
+        if not (queue := self._own(stream))._is_capturing:
+            queue.wait()
+
+    def _transfer(self, memory: Memory, dst: Memory, stream: Stream | None) -> Memory:
+        def copy(queue: DeviceStream) -> None:
+            if nbytes := memory.buffer.nbytes:
+                self._copy(dst.buffer, memory.buffer, nbytes, queue)
+
+        self._enqueue(stream, copy, (memory.buffer, dst.buffer))
+        if stream is None:
+            self._default.wait()
+        return dst
+
+    def _buffer(self, nbytes: int, zeroed: bool) -> DeviceBuffer:
+        self._ledger.release()
+        # An empty tensor gets an address too, as DLPack's consumers expect.
+        owner = self._allocate(max(nbytes, 1), zeroed)
+        return DeviceBuffer(owner.ptr, nbytes, self.device, owner)
+
+    def _make_resident(self, quant_params: bytes) -> DeviceBuffer:
+        """Scales along an axis. They never change, so a graph may hold the address."""
+        buffer = self._buffer(len(quant_params), False)
+        self._copy(buffer, np.frombuffer(quant_params, np.uint8), len(quant_params), self._private)
+        self._private.wait()
+        return buffer
+
+    def _program(self, variant: Arithmetic) -> Any:
+        if variant not in self._programs:
+            self._programs.setdefault(variant, self._build(kernel_source(variant, self.capacities)))
+        return self._programs[variant]
+
+    @abc.abstractmethod
+    def _default_stream(self) -> DeviceStream:
+        """Where work goes that names no stream."""
+
+    @abc.abstractmethod
+    def _new_stream(self) -> DeviceStream: ...
+
+    @abc.abstractmethod
+    def _wrap(self, native: Any) -> DeviceStream:
+        """The caller's stream, or an error if it is on another device."""
+
+    @abc.abstractmethod
+    def _fence(self, consumer: Any) -> None:
+        """Have a DLPack consumer's stream wait for all work so far."""
+
+    @abc.abstractmethod
+    def _allocate(self, nbytes: int, zeroed: bool) -> Allocation:
+        """Memory that any stream may use at once."""
+
+    @abc.abstractmethod
+    def _copy(
+        self, dst: Array | DeviceBuffer, src: Array | DeviceBuffer, nbytes: int, on: DeviceStream
+    ) -> None: ...
+
+    @abc.abstractmethod
+    def _build(self, source: str) -> Any:
+        """The compiled kernel, in whatever form `_launch` takes."""
+
+    @abc.abstractmethod
+    def _launch(self, program: Any, table: Array, blocks: int, on: DeviceStream) -> None:
+        """Enqueue the entry point for the table's size, with the table by value."""
+
+
+def pointer(buffer: Array | DeviceBuffer) -> int:
+    return buffer.ptr if isinstance(buffer, DeviceBuffer) else address_of(buffer)

@@ -1,0 +1,1 @@
+"""The implementations, each of which turns a problem into a plan."""

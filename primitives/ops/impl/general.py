@@ -1,0 +1,49 @@
+"""The implementation for any layouts and types, of every operation that places boxes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from primitives.dispatch.operation import trusted
+from primitives.dispatch.primitive_desc import PrimitiveDesc
+from primitives.plan import Nest, lower_fill, lower_move, lower_padding
+
+
+@trusted
+class General(PrimitiveDesc):
+    """Lowers each placement to strided nests, and each destination's padding to fills."""
+
+    name = "general"
+
+    def init(self) -> None:
+        self.emit(self.nests())
+
+    def nests(self) -> Iterator[Nest]:
+        """The steps of the plan."""
+        op = self.op
+        for i, box in enumerate(op.placements()):
+            src_scales, dst_scales = op.scales(box)
+            yield from lower_move(
+                op.srcs[box.src],
+                op.dsts[box.dst],
+                box.dims,
+                src_start=box.src_start,
+                dst_start=box.dst_start,
+                src_index=box.src,
+                dst_index=box.dst,
+                action=op.action(i),
+                src_scales=src_scales,
+                dst_scales=dst_scales,
+            )
+        for i, dst in enumerate(op.dsts):
+            yield from lower_padding(dst, dst_index=i)
+
+
+@trusted
+class GeneralAssemble(General):
+    """The general lowering, and a fill for each gap between the sources."""
+
+    def nests(self) -> Iterator[Nest]:
+        yield from super().nests()
+        for gap in self.op._gaps:
+            yield from lower_fill(self.dst, gap.dims, gap.start, self.op.fill)

@@ -1,0 +1,104 @@
+"""The algebra of loops that engines share, as they regroup a plan's nests."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from memory import DataType
+from primitives.plan.normalise import merge
+from primitives.plan.steps import Action, Loop, Nest, Plan
+
+Loops: TypeAlias = tuple[Loop, ...]
+T = TypeVar("T")
+
+ONCE = Loop(1, 0, 0)
+
+
+class Conversion(NamedTuple):
+    """Two types and, if it quantizes, the columns of the first element's scales on either side."""
+
+    source: DataType
+    target: DataType
+    columns: tuple[int, int] | None
+
+    @classmethod
+    def of(cls, nest: Nest, plan: Plan) -> Conversion | None:
+        """None for a copy or a fill."""
+        if nest.src is None or nest.action is Action.COPY:
+            return None
+        columns = (nest.src_scale, nest.dst_scale) if nest.action is Action.QUANTIZE else None
+        return cls(plan.srcs[nest.src].dtype, plan.dsts[nest.dst].dtype, columns)
+
+
+def shifted(nest: T, loop: Loop, steps: int) -> T:
+    """An engine's nest, with its two offsets and its `conversion`, so many steps along a loop."""
+    x: Any = nest
+    if (conversion := x.conversion) and conversion.columns:
+        src, dst = conversion.columns
+        columns = src + steps * loop.src_scale, dst + steps * loop.dst_scale
+        conversion = conversion._replace(columns=columns)
+    src, dst = x.src_offset + steps * loop.src, x.dst_offset + steps * loop.dst
+    moved: T = x._replace(src_offset=src, dst_offset=dst, conversion=conversion)
+    return moved
+
+
+def count(loops: Iterable[Loop]) -> int:
+    return math.prod([loop.size for loop in loops])
+
+
+def resized(loop: Loop, size: int) -> Loop:
+    return Loop(size, *loop[1:])
+
+
+def coarsened(loop: Loop, factor: int) -> Loop:
+    """The loop in whole steps of `factor`. A remainder is left out."""
+    size, src, dst, src_scale, dst_scale = loop
+    return Loop(size // factor, factor * src, factor * dst, factor * src_scale, factor * dst_scale)
+
+
+def simplified(loops: Iterable[Loop]) -> Loops:
+    return merge([loop for loop in loops if loop.size > 1])
+
+
+def split_alike(nests: Sequence[Loops]) -> list[Loops] | None:
+    """Loops of equal counts, split so that all have the same sizes, if they can be."""
+    periods = {1}
+    for sizes in {tuple([loop.size for loop in reversed(loops)]) for loops in nests}:
+        periods.update(itertools.accumulate(sizes, operator.mul))
+    steps = list(itertools.pairwise(sorted(periods)))
+    if any(outer % inner for inner, outer in steps):
+        return None
+
+    def split(loops: Loops) -> Loops:
+        left, found = [loop for loop in loops if loop.size > 1], []
+        for inner, outer in steps:
+            found.append(resized(loop := left.pop(), outer // inner))
+            if loop.size > outer // inner:
+                left.append(coarsened(loop, outer // inner))
+        return tuple(found[::-1])
+
+    return [loops if len(loops) >= len(steps) else split(loops) for loops in nests]
+
+
+def side_by_side(
+    items: Iterable[T], place: Callable[[T], tuple[Hashable, int, int]]
+) -> Iterator[list[T]]:
+    """The rows in which each item begins where the one before it ends.
+
+    `place` gives what a row's items have in common, and an item's offset and bytes.
+    """
+    row: list[T] = []
+    end = None
+    places = [(place(item), item) for item in items]
+    for (walk, offset, nbytes), item in sorted(places, key=operator.itemgetter(0)):
+        if row and end != (walk, offset):
+            yield row
+            row = []
+        row.append(item)
+        end = walk, offset + nbytes
+    if row:
+        yield row

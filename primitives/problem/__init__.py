@@ -1,0 +1,1 @@
+"""What is asked: tensors, the boxes that move between them, and their arithmetic."""

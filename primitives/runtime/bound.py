@@ -1,0 +1,122 @@
+"""A primitive together with its arguments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsIndex
+
+from memory import DataType, MemoryDesc
+from memory.common.checks import integer
+from primitives import log
+from primitives.engine import Call, Kernel
+from primitives.runtime.compiled import Compiled, Variant
+
+MAX_PARTS = 1 << 16
+
+
+class Bound:
+    """What `primitive.bind` returns. It executes when called, and keeps its arguments alive."""
+
+    __slots__ = (
+        "_call",
+        "_compiled",
+        "_guards",
+        "_pd",
+        "_run",
+        "_stream",
+        "_variant",
+        "nbytes_moved",
+    )
+
+    def __init__(self, pd: Any, compiled: Compiled, variant: Variant, call: Call) -> None:
+        #: The bytes that a call writes to the destinations. What lies in place does not count.
+        self.nbytes_moved = variant.nbytes
+        self._pd, self._compiled, self._variant, self._call = pd, compiled, variant, call
+        self._stream = call.stream
+        if variant.overlap_copy or _lacks_scratchpad(compiled, variant.kernel, call):
+            run: Callable[[], None]
+            run = functools.partial(_run_with_temporaries, compiled, variant, call)
+        else:
+            run = variant.kernel.bind(call)
+        tensors = *call.srcs, *call.dsts, *filter(None, [call.scratchpad])
+        self._guards = [tensor._guard for tensor in tensors if tensor._guard]
+        self._run = self._guarded(run)
+
+    def __call__(self) -> None:
+        if self._stream is not None:
+            self._stream.submit(self._report if log.on else self._run)
+        elif log.on:
+            self._report()
+        else:
+            self._run()
+
+    def parts(self, n: SupportsIndex) -> Sequence[Callable[[], None]]:
+        """At most `n` callables that together do one call's work, in any order, on any threads.
+
+        Each uses only the thread that calls it. Work that has an order stays in one part: that on
+        a stream, and that on overlapping buffers.
+        """
+        n = min(integer("n", n), MAX_PARTS)
+        if n < 1:
+            raise ValueError(f"n is {n}, but the work takes 1 part or more")
+        kernel, _, overlap_copy = self._variant
+        if overlap_copy or self._stream is not None:
+            return [self]
+        parts = kernel.parts(_with_scratchpad(self._compiled, kernel, self._call), n)
+        runs = enumerate(map(self._guarded, parts))
+        return [functools.partial(self._part, i, len(parts), run) for i, run in runs]
+
+    def __getstate__(self) -> tuple[None, dict[str, Any]]:
+        return None, {"_pd": self._pd, "_call": self._call}
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        pd, (srcs, dsts, scratchpad, _, stream) = state[1]["_pd"], state[1]["_call"]
+        twin = pd.build().bind(srcs, dsts, scratchpad=scratchpad, stream=stream)
+        Bound.__init__(self, pd, twin._compiled, twin._variant, twin._call)
+
+    def _guarded(self, run: Callable[[], None]) -> Callable[[], None]:
+        return functools.partial(_in_turn, [*self._guards, run]) if self._guards else run
+
+    def _part(self, index: int, count: int, run: Callable[[], None]) -> None:
+        if log.on:
+            self._timed(f"{self._pd}, part {index} of {count}", self.nbytes_moved // count, run)
+        else:
+            run()
+
+    def _report(self) -> None:
+        copy = self._variant.overlap_copy
+        copies = f", {len(copy)} overlapping copied aside" if copy else ""
+        self._timed(f"{self._pd}{copies}", self.nbytes_moved, self._run)
+
+    def _timed(self, subject: str, nbytes: int, run: Callable[[], None]) -> None:
+        def run_to_the_end() -> None:
+            run()
+            self._variant.kernel.finish(self._call)
+
+        self._variant.kernel.finish(self._call)  # Earlier work on the device is not this call's.
+        log.timed("execute", subject, nbytes, run_to_the_end)
+
+
+def _in_turn(calls: Sequence[Callable[[], None]]) -> None:
+    for call in calls:
+        call()
+
+
+def _lacks_scratchpad(compiled: Compiled, kernel: Kernel, call: Call) -> bool:
+    return kernel.needs_scratchpad and call.scratchpad is None and len(compiled.scratchpad) > 0
+
+
+def _with_scratchpad(compiled: Compiled, kernel: Kernel, call: Call) -> Call:
+    if not _lacks_scratchpad(compiled, kernel, call):
+        return call
+    desc = MemoryDesc((compiled.scratchpad.nbytes,), DataType.u8)
+    return call._replace(scratchpad=compiled.engine._allocate_unzeroed(desc))
+
+
+def _run_with_temporaries(compiled: Compiled, variant: Variant, call: Call) -> None:
+    # Temporaries belong to a call and not to the binding, since calls may run at once.
+    kernel, _, overlap_copy = variant
+    if overlap_copy:
+        call = call._replace(srcs=overlap_copy.copy(call.srcs, call.stream))
+    kernel.run(_with_scratchpad(compiled, kernel, call))

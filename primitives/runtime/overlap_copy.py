@@ -1,0 +1,93 @@
+"""Copying sources aside, before a destination overwrites them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from memory import Memory, MemoryDesc
+from primitives.engine import Call, Engine
+from primitives.engine.stream import Stream
+from primitives.plan import Action, Loop, Nest, Plan, lower_move, normalise
+from primitives.plan.check import trusted
+
+
+class OverlapCopy:
+    """Makes the copies. Its `plan` reads them in the sources' place.
+
+    `given` has the layout in which each of those sources comes. Where a plan reads only a part of
+    a source's span, the copy holds just that part. Any other has the described layout.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        described: Sequence[MemoryDesc],
+        plan: Plan | None,
+        given: Mapping[int, MemoryDesc],
+    ) -> None:
+        self._engine, self._sources = engine, list(given)
+        readers: dict[int | None, list[Nest]] = {i: [] for i in given}
+        for nest in plan.nests() if plan else ():
+            readers.get(nest.src, []).append(nest)
+
+        srcs, copies, reads = list(described), [], []
+        for k, (i, layout) in enumerate(given.items()):
+            desc = described[i]
+            span = (desc.reach[1] - desc.reach[0]) // desc.dtype.itemsize
+            if layout is desc and 0 < (size := sum(map(_elements, readers[i]))) < span:
+                srcs[i], at = MemoryDesc((size,), desc.dtype), 0
+                for nest in readers[i]:
+                    copy, read = _through(nest, k, at, desc.dtype.itemsize)
+                    copies.append(copy)
+                    reads.append(read)
+                    at += _elements(nest) * desc.dtype.itemsize
+            else:
+                srcs[i] = desc._at(-desc.reach[0] // desc.dtype.itemsize)
+                copies += _as_described(layout, desc, k)
+
+        self._temporaries = tuple([srcs[i] for i in given])
+        copying = Plan(tuple(given.values()), self._temporaries, tuple(copies))
+        self._kernel = engine.compile(trusted(copying))
+        self.plan = plan
+        if plan and reads:
+            steps = (*plan._without({(nest.src, nest.dst) for nest in reads}).steps, *reads)
+            self.plan = trusted(attrs.evolve(plan, srcs=tuple(srcs), steps=steps))
+
+    def __len__(self) -> int:
+        return len(self._sources)
+
+    def copy(self, srcs: Sequence[Memory], stream: Stream | None) -> list[Memory]:
+        """The sources, with new temporaries in the place of those that overlap."""
+        srcs, copies = list(srcs), list(map(self._engine._allocate_unzeroed, self._temporaries))
+        self._kernel.run(Call([srcs[i] for i in self._sources], copies, stream=stream))
+        for i, copy in zip(self._sources, copies, strict=True):
+            srcs[i] = copy
+        return srcs
+
+
+def _elements(nest: Nest) -> int:
+    """How many elements a nest reads."""
+    return math.prod([loop.size for loop in nest.loops if loop.src])
+
+
+def _through(nest: Nest, k: int, at: int, itemsize: int) -> tuple[Nest, Nest]:
+    """A copy of what the nest reads to byte `at` of temporary `k`, and the nest from there."""
+    loops, copied, step = list(nest.loops), [], itemsize
+    for place in sorted(range(len(loops)), key=lambda place: abs(loops[place].src)):
+        if (loop := loops[place]).src:
+            copied.append(Loop(loop.size, loop.src, step))
+            loops[place], step = loop._replace(src=step), step * loop.size
+    copy = Nest(Action.COPY, k, k, nest.src_offset, at, tuple(copied))
+    return normalise(copy), normalise(nest._replace(src_offset=at, loops=tuple(loops)))
+
+
+def _as_described(given: MemoryDesc, desc: MemoryDesc, k: int) -> list[Nest]:
+    if desc.overlaps_itself:  # Elements that share addresses cannot be written one by one.
+        (first, end), size = desc.reach, desc.dtype.itemsize
+        whole = Loop((end - first) // size, size, size)
+        return [normalise(Nest(Action.COPY, k, k, first, first, (whole,)))]
+    dims = desc.padded_dims if given is desc else desc.dims
+    return lower_move(given, desc, dims, src_index=k, dst_index=k)
