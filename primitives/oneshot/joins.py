@@ -157,8 +157,7 @@ def _run_planned(digest: int, saving: float, srcs: list[Array], axis: int, dst: 
 _processor = detect()
 _join = native.make_join(
     native.ISAS.index(_processor.isa),
-    _processor.l1,
-    _processor.last_level,
+    _processor.figures,
     share_bytes,
     _run_planned,
 )

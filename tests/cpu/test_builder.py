@@ -73,10 +73,10 @@ def build(calls):
         if name == "begin":
             counts = arguments[0]
             continue
-        runs, inner = arguments[0], []
-        if isinstance(runs, Run):
+        runs, inner = [arguments[0]] if isinstance(arguments[0], Run) else arguments[0], []
+        if name in ("copy", "convert", "transpose", "weave"):
             # One of an inner tile's loops only marks the place of the loop group's rows.
-            runs, inner = [runs], [x[:3] for k, x in enumerate(arguments[1]) if k != arguments[2]]
+            inner = [x[:3] for k, x in enumerate(arguments[1]) if k != arguments[2]]
         for run in runs:
             shared = zip(counts, run.src_strides, run.dst_strides, strict=False)
             moves.append((name, run, [*shared, *inner, (run.nbytes, 1, 1)]))
@@ -144,7 +144,7 @@ def test_a_changed_program_is_refused_or_right(family):
 
 def test_an_executable_refuses_buffers_that_do_not_hold_its_reach():
     op = problem("runs", 0)
-    engine, _ = ENGINES["portable"]
+    engine, *_ = ENGINES["portable"]
     executable, _ = build(record(op.init(engine).plan, engine.processor))
     srcs, dsts = ([Memory(desc) for desc in descs] for descs in (op.srcs, op.dsts))
     short = Memory(MemoryDesc((op.dsts[0].nbytes - 1,), "u8"))
@@ -159,7 +159,7 @@ def test_an_executable_refuses_buffers_that_do_not_hold_its_reach():
 
 def test_a_builder_refuses_calls_out_of_order():
     op = problem("runs", 0)
-    engine, _ = ENGINES["portable"]
+    engine, *_ = ENGINES["portable"]
     create, begin, move, *_, finish = record(op.init(engine).plan, engine.processor)
     for lone, complaint in (move, "no loop group has begun"), (begin, "a loop group moves nothing"):
         with pytest.raises(ValueError, match=complaint):

@@ -12,6 +12,8 @@ import sys
 
 import pytest
 
+from memory import MemoryDesc
+from primitives import ReorderDesc
 from primitives.testing.arena import Arena
 from tests.cpu.fences import Fenced
 from tests.cpu.problems import FAMILIES, SEEDS, problem
@@ -67,11 +69,13 @@ def test_every_processor_gives_the_bytes_of_the_reference(family, seed):
         ("runs", "runs"),
         ("runs", "streaming runs"),
         ("columns", "weave"),
-        ("columns", "deal"),
         ("columns", "transpose"),
-        ("transposes", "transpose"),
-        ("slivers", "transpose"),
+        ("transposes", "transpose along dst"),
+        ("transposes", "transpose along src"),
+        ("set_conflicts", "transpose buffered"),
+        ("slivers", "transpose folded"),
         ("blocks", "transpose"),
+        ("strides", "weave"),
         ("seams", "weave"),
         ("conversions", "convert"),
         ("conversions", "transpose"),
@@ -80,10 +84,21 @@ def test_every_processor_gives_the_bytes_of_the_reference(family, seed):
     ],
 )
 def test_the_problems_reach_each_family_of_kernels(family, kernel, isa):
-    if kernel == "deal" and isa != "avx512":
-        pytest.skip("it needs masked stores")
     explained = (problem(family, seed).init(e).explain() for seed in SEEDS for e in ENGINES[isa])
     assert any(re.search(rf"kernel \d+: .*\b{kernel}\b", text) for text in explained)
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_the_cheapest_candidate_runs_and_the_others_are_shown(isa):
+    dims = 512, 256, 3, 3
+    op = ReorderDesc(MemoryDesc(dims, "u8", "OIhw4i16o4i"), MemoryDesc(dims, "u8", "oihw"))
+    (group,) = op.init(ENGINES[isa][0]).build().kernel.describe()
+    listed = re.findall(r"candidate \d+: (.*): (\d+) cycles \(.*moves.*calls", group)
+    cycles = [int(n) for _, n in listed]
+    assert cycles == sorted(cycles)
+    assert len(listed) > 2
+    assert any(" + " in kernels for kernels, _ in listed)
+    assert group.startswith(listed[0][0].split(" + ")[0])
 
 
 @pytest.mark.parametrize(("start", "stray"), [(0, -1), (-1, 100)])

@@ -6,7 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 
 from primitives.engine import Call, Engine, Kernel
-from primitives.engines.cpu.schedule.groups import schedule
+from primitives.engines.cpu.schedule.candidates import Chooser
+from primitives.engines.cpu.schedule.groups import Scheduler
 from primitives.engines.cpu.schedule.processor import Processor, detect
 from primitives.plan import Plan
 
@@ -16,9 +17,13 @@ class CpuEngine(Engine):
 
     name = "cpu"
 
-    def __init__(self, index: int = 0, processor: Processor | None = None) -> None:
+    def __init__(
+        self, index: int = 0, processor: Processor | None = None, choose: Chooser | None = None
+    ) -> None:
         super().__init__(index)
         self.processor = processor or detect()
+        #: Tests and the benchmark take other candidates than the cheapest.
+        self._choose = choose
 
     @property
     def isa(self) -> str:
@@ -26,7 +31,7 @@ class CpuEngine(Engine):
         return self.processor.isa
 
     def compile(self, plan: Plan) -> Kernel:
-        return CpuKernel(plan, self.processor)
+        return CpuKernel(plan, self.processor, self._choose)
 
 
 class CpuKernel(Kernel):
@@ -34,8 +39,9 @@ class CpuKernel(Kernel):
 
     needs_scratchpad = False
 
-    def __init__(self, plan: Plan, processor: Processor) -> None:
-        self._executable, self._groups = schedule(plan, processor)
+    def __init__(self, plan: Plan, processor: Processor, choose: Chooser | None = None) -> None:
+        scheduler = Scheduler(plan, processor, choose)
+        self._executable, self._groups = scheduler.executable, scheduler.groups
         # The native method itself, since a Python frame would double the cost of a tiny call.
         self._try_run = self._executable.shortcut()  # type: ignore[method-assign, assignment]
 

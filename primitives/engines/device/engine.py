@@ -86,9 +86,7 @@ class DeviceKernel(Kernel):
             )
         columns = 0 if call.operands is None else call.operands.shape[1]
         if columns < self._columns:
-            raise ValueError(
-                f"the plan reads {self._columns} columns of operands, not {columns}"
-            )
+            raise ValueError(f"the plan reads {self._columns} columns of operands, not {columns}")
         for i, (first, end) in self._reaches.items():
             memory = memories[i]
             start = memory.origin - memory.ptr

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
 from primitives.engines.cpu.native import CONSTANTS
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Nest, Plan, Run
-from primitives.plan.loops import Conversion, count, split_alike
+from primitives.plan.loops import (
+    Conversion,
+    Loops,
+    count,
+    resized,
+    shifted,
+    side_by_side,
+    split_alike,
+)
+
+#: A side is the place of its stride in a loop.
+SRC, DST = 1, 2
 
 _PATTERN = 4 * LINE
 
@@ -20,52 +31,41 @@ class TiledNest(NamedTuple):
     dst: int
     src_offset: int
     dst_offset: int
-    #: The loops that a loop group's nests walk together. The last counts rows, which go by tiles.
-    shared: tuple[Loop, ...]
-    #: The loops within one row.
-    inner: tuple[Loop, ...]
+    #: The loops that the nests of a group walk together. The last counts rows, which go by tiles.
+    shared: Loops
+    #: The loops within one row: the inner tile.
+    inner: Loops
     #: What is contiguous on both sides: bytes, or in a conversion elements.
     run: Loop
     conversion: Conversion | None = None
-    #: The rows that a tile needs to use whole cache lines.
-    least_rows: int = 1
+    #: The rows of a tile.
+    tile: int = 1
 
-    @property
-    def src_width(self) -> int:
-        return self.run.size * self.run.src
-
-    @property
-    def dst_width(self) -> int:
-        return self.run.size * self.run.dst
-
-    @property
-    def inner_size(self) -> int:
-        return count(self.inner)
+    def width(self, side: int) -> int:
+        """The bytes of its run on one side."""
+        return self.run.size * self.run[side]
 
     @property
     def row_bytes(self) -> int:
         """What one row holds, on the wider side."""
         size, src, dst, _, _ = self.run
-        return size * max(src, dst) * (self.inner_size if self.inner else 1)
+        return size * max(src, dst) * (count(self.inner) if self.inner else 1)
 
     @property
-    def shares_no_lines(self) -> bool:
-        """Whether its rows make long stretches on both sides, without any other nest."""
-        rows, src, dst, runs = self.shared[-1], self.src_width, self.dst_width, self.inner_size
-        dense = rows.src in (src, runs * src) and rows.dst in (dst, runs * dst)
-        return dense and rows.size * min(src, dst) >= 16 * LINE
+    def loops(self) -> list[Loop]:
+        """The loops of one tile, its rows first."""
+        return [resized(self.shared[-1], self.tile), *self.inner]
 
     def as_run(self, nbytes: int) -> Run:
         _, src_strides, dst_strides, _, _ = zip(*self.shared, strict=True)
         return Run(*self[:4], nbytes, src_strides, dst_strides)
 
-    def unrolled(self) -> list[Run]:
+    def unrolled(self) -> list[TiledNest]:
         """Each run of the inner tile by itself."""
-        src, dst, src_offset, dst_offset, *rest = self.as_run(self.run.size)
-        places = [(src_offset, dst_offset)]
-        for size, src_step, dst_step, _, _ in self.inner:
-            places = [(s + i * src_step, d + i * dst_step) for s, d in places for i in range(size)]
-        return [Run._make((src, dst, *place, *rest)) for place in places]
+        nests = [self._replace(inner=())]
+        for loop in self.inner:
+            nests = [shifted(nest, loop, i) for nest in nests for i in range(loop.size)]
+        return nests
 
 
 class Patterns:
@@ -124,3 +124,23 @@ def grouped(nests: Iterable[TiledNest]) -> Iterator[list[TiledNest]]:
             groups.setdefault(tuple([loop.size for loop in nest.shared]), []).append(nest)
         for group in groups.values():
             yield sorted(group, key=lambda nest: (nest.dst, nest.dst_offset))
+
+
+def stretch(width: int, loops: Iterable[Loop], side: int) -> int:
+    """The bytes that runs of `width` and these loops make contiguous on one side."""
+    sizes = {loop[side]: loop.size for loop in loops if loop.size > 1}
+    while width in sizes:
+        width *= sizes[width]
+    return width
+
+
+def adjoining(nests: Iterable[TiledNest], side: int) -> Iterator[list[TiledNest]]:
+    """The nests, by the rows that they form side by side in a source or in a destination."""
+
+    def place(x: TiledNest) -> tuple[Hashable, int, int]:
+        width = x.width(side) * count(x.inner)
+        dense = not x.inner or stretch(x.width(side), x.inner, side) == width
+        buffer, offset = (x.src, x.src_offset) if side == SRC else (x.dst, x.dst_offset)
+        return (buffer, dense, *[loop[side] for loop in x.shared]), offset, width if dense else -1
+
+    return side_by_side(nests, place)

@@ -1,188 +1,218 @@
-"""The choice of a kernel for each nest of a loop group."""
+"""The kernels that can take a tile in one pass, each with its cost."""
 
 from __future__ import annotations
 
-import itertools
+import math
 from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from memory import DataType
-from primitives.engines.cpu.native import STAGING, Builder
-from primitives.engines.cpu.schedule.nests import TiledNest, power_of_two
-from primitives.engines.cpu.schedule.processor import LINE, Processor
-from primitives.engines.cpu.schedule.tiling import TRANSPOSABLE, sides_of, suits_transpose
+from primitives.engines.cpu.native import MAX_WINDOWS
+from primitives.engines.cpu.schedule.cost import PAGE, Cost, Rows, overflow, windows
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
+from primitives.engines.cpu.schedule.processor import LINE
+from primitives.engines.cpu.schedule.tiling import LONG_LOOP
 from primitives.plan import Loop, Run
-from primitives.plan.loops import resized, side_by_side
+from primitives.plan.loops import ONCE, count, simplified
 
+#: Element sizes that the transpose kernels have, and the longest row of a weave.
+TRANSPOSABLE, MAX_WOVEN = (1, 2, 4, 8, 16), 16 * LINE
+#: In the order of the native `Method`.
+_METHODS = "transpose along dst", "transpose along src", "transpose buffered", "transpose folded"
+_MAX_LISTED = 512
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
-_MAX_COLUMNS = 256
-_MAX_SHARES = 16
-_MAX_WOVEN_BYTES = 16 * LINE
 
 
-class Passes:
-    """Adds the passes of one loop group to a native builder, and keeps the kernels' names."""
+class Pass(NamedTuple):
+    """A kernel over one tile of some nests, and the call that hands it to the native builder."""
 
-    def __init__(self, builder: Builder, processor: Processor, tile: int) -> None:
-        self._builder, self._tile = builder, tile
-        self._vector, self._l1 = processor.vector, processor.l1
-        self.kernels: list[str] = []
-
-    def convert(self, nests: Sequence[TiledNest]) -> None:
-        """Converts each nest as it lies."""
-        for nest in nests:
-            if nest.conversion:
-                source, target, scales = nest.conversion
-                loops, rows_at = _in_order(nest)
-                _, _, _, src_steps, dst_steps = zip(*nest.shared, strict=True)
-                self._builder.convert(
-                    nest.as_run(target.itemsize),
-                    [*loops, nest.run],
-                    rows_at,
-                    _TYPE_CODES[source],
-                    _TYPE_CODES[target],
-                    scales and (*scales, src_steps, dst_steps),
-                )
-                self.kernels.append("convert")
-
-    def stream(self, nests: Sequence[TiledNest]) -> None:
-        """Copies each nest past the cache."""
-        for nest in nests:
-            self._builder.copy(nest.as_run(nest.run.size), *_in_order(nest), True)
-            self.kernels.append("stream")
-
-    def move(self, nests: Sequence[TiledNest], *, unroll: int) -> None:
-        """Moves bits. Inner tiles of up to `unroll` short runs may be taken apart to be woven."""
-        runs: list[Run] = []
-        for nest in nests:
-            if not nest.inner:
-                runs.append(nest.as_run(nest.run.size))
-            elif self._try_transpose(nest):
-                continue
-            elif nest.run.size < self._vector and nest.inner_size <= unroll:
-                runs += nest.unrolled()
-            else:
-                self._copy(nest)
-        self.move_runs(runs)
-
-    def move_runs(self, runs: Sequence[Run]) -> None:
-        """Moves one run of each of `runs` in every row."""
-        if suits_transpose(len(runs), max(TRANSPOSABLE), self._vector, gathers=False):
-            runs = self._columns(self._columns(runs, gathers=True), gathers=False)
-        if self._vector == LINE and len({run.src for run in runs}) < len(runs):
-            runs = self._deal(runs)
-        rest = []
-        for row in _side_by_side(runs, gathers=True):
-            for stretch in self._stretches(row, _MAX_WOVEN_BYTES):
-                if not self._try_weave(stretch):
-                    rest += stretch
-        if rest:
-            self.row_blocks(rest)
-
-    def _copy(self, nest: TiledNest) -> None:
-        loops, rows_at = _in_order(nest)
-        self._builder.copy(nest.as_run(nest.run.size), loops, rows_at, False)
-        self.kernels.append("copy")
-
-    def row_blocks(self, runs: Sequence[Run]) -> None:
-        """Has the runs take turns, each for as many rows as keep their shared lines in L1."""
-        # Long runs go first: the prefetcher follows them, and the short ones find their lines.
-        passes: dict[tuple[bool, bool], list[Run]] = {}
-        width = 0
-        for run in sorted(runs, key=lambda run: run.nbytes < 2 * LINE):
-            passes.setdefault((run.src == STAGING, run.dst == STAGING), []).append(run)
-            width += run.nbytes
-        share = self._l1 // (2 if self._vector == LINE else 8)
-        row_block = power_of_two(max(share, 8 * LINE * len(runs)) // width)
-        for alike in passes.values():
-            self._builder.row_blocks(alike, row_block if len(runs) > 1 else self._tile)
-            self.kernels.append("runs")
-
-    def _stretches(self, row: list[Run], limit: int) -> Iterator[list[Run]]:
-        """Stretches of short runs that hold up to `limit` bytes, and each long run by itself."""
-        stretch: list[Run] = []
-        nbytes = 0
-        for run in row:
-            weight = run.nbytes if run.nbytes < self._vector else limit
-            if stretch and nbytes + weight > limit:
-                yield stretch
-                stretch, nbytes = [], 0
-            stretch.append(run)
-            nbytes += weight
-        yield stretch
-
-    def _deal(self, runs: Sequence[Run]) -> list[Run]:
-        """Deals out short runs that share a vector of their source, and returns the other runs."""
-        rest = [run for run in runs if run.dst_strides[-1] != run.nbytes]
-        dense = [run for run in runs if run.dst_strides[-1] == run.nbytes]
-        for row in _side_by_side(dense, gathers=False):
-            for stretch in self._stretches(row, LINE):
-                for first in range(0, len(stretch), _MAX_SHARES):
-                    shares = stretch[first : first + _MAX_SHARES]
-                    if len(shares) < 2:
-                        rest += shares
-                    else:
-                        self._builder.deal(shares)
-                        self.kernels.append("deal")
-        return rest
-
-    def _try_weave(self, runs: list[Run]) -> bool:
-        """Weaves the runs if that is cheaper than a move for each, or two for an odd length."""
-        if runs[0].nbytes >= self._vector:
-            return False
-        moves = sum([2 if run.nbytes & (run.nbytes - 1) else 1 for run in runs])
-        woven = self._builder.weave(runs, 1.5 * moves)
-        if woven:
-            self.kernels.append("weave")
-        return woven
-
-    def _columns(self, runs: Sequence[Run], *, gathers: bool) -> list[Run]:
-        """Transposes what is many columns of one element each, and returns the other runs."""
-
-        def column_width(run: Run) -> int:
-            dense = (run.src_strides if gathers else run.dst_strides)[-1] == run.nbytes
-            return run.nbytes if dense and run.nbytes in TRANSPOSABLE else 0
-
-        rest = []
-        for row in _side_by_side(runs, gathers=gathers):
-            for width, alike in itertools.groupby(row, column_width):
-                columns = list(alike)
-                if not (
-                    width and suits_transpose(len(columns), width, self._vector, gathers=gathers)
-                ):
-                    rest += columns
-                    continue
-                starts = range(0, max(len(columns) - _MAX_COLUMNS + 1, 1), _MAX_COLUMNS)
-                for first, end in itertools.pairwise([*starts, len(columns)]):
-                    self._builder.columns(columns[first:end], gathers)
-                    self.kernels.append("transpose")
-        return rest
-
-    def _try_transpose(self, nest: TiledNest) -> bool:
-        rows = resized(nest.shared[-1], self._tile)
-        sides = sides_of(nest, [rows, *nest.inner], self._vector, rows)
-        if sides:
-            along, across, rest = sides
-            loops = [*sorted(rest, key=lambda loop: -loop.dst), *along, *across]
-            run = nest.as_run(nest.run.size)
-            self._builder.transpose(run, loops, loops.index(rows), len(along), len(across))
-            self.kernels.append("transpose")
-        return sides is not None
+    kernel: str
+    cost: Cost
+    nests: Sequence[TiledNest]
+    method: str
+    arguments: tuple[Any, ...]
 
 
-def _in_order(nest: TiledNest) -> tuple[list[Loop], int]:
-    """A tile's loops in the destination's order, and where its rows are among them."""
-    rows = nest.shared[-1]
-    loops = sorted([rows, *nest.inner], key=lambda loop: -loop.dst)
-    # The kernel's own loop should be a long one, unless the short one just continues the run.
-    last = loops[-1]
-    continues = (last.src, last.dst) == (nest.src_width, nest.dst_width)
-    if nest.inner and last.size < min(loops[-2].size, 8) and not continues:
-        loops[-2:] = last, loops[-2]
-    return loops, loops.index(rows)
+def one_pass(nest: TiledNest, vector: int) -> Iterator[Pass]:
+    """Every way to move a tile's bits."""
+    yield copy(nest, vector)
+    if nest.run.size < vector and (nest.inner or nest.shared[-1][1:3] != (nest.run.size,) * 2):
+        yield from weaves([nest], vector)
+    if nest.run.size in TRANSPOSABLE and nest.inner:
+        yield from _transposes(nest, vector)
 
 
-def _side_by_side(runs: Sequence[Run], *, gathers: bool) -> Iterator[list[Run]]:
-    """The runs by rows that they form in a destination, or if they scatter, in a source."""
-    if gathers:
-        return side_by_side(runs, lambda x: ((x.dst, x.dst_strides), x.dst_offset, x.nbytes))
-    return side_by_side(runs, lambda x: ((x.src, x.src_strides), x.src_offset, x.nbytes))
+def _in_order(loops: Sequence[Loop]) -> list[Loop]:
+    return sorted(loops, key=lambda loop: -loop.dst)
+
+
+def _walked(loops: Sequence[Loop]) -> list[Loop]:
+    """The loops as a kernel gets them."""
+    return list(simplified([loop for loop in loops if loop.src or loop.dst])) or [ONCE]
+
+
+def _misses(loops: Sequence[Loop]) -> float:
+    """The share of reads that miss, as inner loops pass many lines before one is used again."""
+    again = max([k for k, loop in enumerate(loops) if abs(loop.src) < LINE], default=len(loops))
+    return overflow([(loop.src, loop.size) for loop in loops[again + 1 :]])
+
+
+def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
+    """A move for each run. Short inner loops are listed, so that one call takes them all."""
+    tile, width, listed = nest.loops, nest.run.size, 1
+    around = _walked(loops := _in_order(tile))
+    if around[-1][1:3] == (width, width):
+        width, around = width * around[-1].size, around[:-1] or [ONCE]
+    runs, misses = count(around), _misses(around) * (width < LINE)
+    if around[-1].size < LONG_LOOP and not streaming:
+        while around[1:] and listed * around[-1].size <= _MAX_LISTED:
+            listed *= around.pop().size
+    # An odd length takes two moves, unless the next run overwrites what a wider one spills.
+    spills = listed == 1 and around[-1].dst == width <= around[-1].src
+    widest = vector if width >= 8 * LINE else min(vector, 32)
+    moves = -(-width // widest) if width > widest else 1 + (width.bit_count() > 1 and not spills)
+    cost = Cost(0, runs * (2 * moves + (listed > 1)), 0, count(around[:-1]), runs * misses)
+    arguments = nest.as_run(nest.run.size), loops, loops.index(tile[0]), listed, streaming
+    return Pass("stream" if streaming else "copy", cost, [nest], "copy", arguments)
+
+
+def row_blocks(runs: Sequence[Run], nbytes: int) -> tuple[list[Run], int]:
+    """Runs in the order of their turns, and the rows of a turn, whose lines stay in L1."""
+    rows = max(nbytes, 8 * LINE * len(runs)) // sum([run.nbytes for run in runs])
+    # Long runs go first: the prefetcher follows them, and the short ones find their lines.
+    return sorted(runs, key=lambda run: run.nbytes < 2 * LINE), power_of_two(rows)
+
+
+def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
+    """Of runs side by side, or of one run's rows: just short of a vector, and just past one."""
+    tile, widths = nests[0].loops, [sum([nest.run.size for nest in nests])]
+    loops, window = _in_order(tile), LINE if vector == LINE else 16
+    for loop in reversed(loops):
+        if loop is tile[0] or loop.dst != widths[-1] or widths[-1] >= vector:
+            break
+        widths.append(widths[-1] * loop.size)
+    for depth, row in list(enumerate(widths))[-2:]:
+        around, inside = loops[: len(loops) - depth], loops[len(loops) - depth :]
+        if row >= vector:  # Any long loop can repeat such a row, and one that reads on does best.
+            around.sort(key=lambda x: (x.size >= 8, -abs(x.src) if x.size >= 8 else x.size))
+        *outer, repeat = _walked(around)
+        period = min(max(vector // row, 1), repeat.size) if repeat.dst == row else 1
+        lanes, periods = -(-row // vector), count(outer) * -(-repeat.size // period)
+        if nests[1:]:  # Runs that walk one buffer in step share their loads.
+            spans = {(x.src, x.shared[-1].src, x.src_offset // window): x.run.size for x in nests}
+            loads = (
+                sum([windows([(x[1], period)], n, window) for x, n in spans.items()]) + lanes - 1
+            )
+        else:
+            taken = [(x.src, min(x.size, -(-vector // x.dst))) for x in inside]
+            loads = windows([*taken, (repeat.src, period)], widths[0], window)
+            loads = lanes * (loads + (lanes > 1 and row % vector > 0))
+        if row > MAX_WOVEN or loads > MAX_WINDOWS * lanes:
+            continue
+        ragged = period * row < vector or repeat.size % period > 0
+        calls = count(outer[:-1]) * (1 + ragged) + count(outer) / 20 + periods * (depth > 0) / 32 * (lanes > 1)
+        misses = loads * _misses([*outer, repeat, *inside * (lanes == 1)])
+        misses += lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
+        # Half of the loads straddle two lines, and a store that may not spill is masked.
+        moves = periods * (lanes + 1.5 * loads + 4 * (row < vector and repeat.dst != row))
+        cost = Cost(0, moves, periods * loads, 2 * lanes * calls, periods * misses)
+        runs, order = [nest.as_run(nest.run.size) for nest in nests], around + inside
+        yield Pass("weave", cost, nests, "weave", (runs, order, order.index(tile[0]), depth))
+
+
+def sides_of(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list[Loop]]:
+    """The loops that are contiguous in the source, those in the destination, and the rest.
+
+    A tile may have fewer rows than the first loop counts, so no side goes on beyond that.
+    """
+    sides: dict[int, list[Loop]] = {DST: [], SRC: []}
+    rest, growing = tile.copy(), [DST, SRC]
+    while growing:
+        # A loop that would continue both sides goes to the shorter one.
+        side = min(growing, key=lambda side: count(sides[side]))
+        steps, stretch = [loop[side] for loop in rest], count(sides[side]) * width
+        if stretch in steps and tile[0] not in sides[side]:
+            sides[side].insert(0, rest.pop(steps.index(stretch)))
+        else:
+            growing.remove(side)
+    return sides[SRC], sides[DST], _in_order(rest)
+
+
+def _transposes(nest: TiledNest, vector: int) -> Iterator[Pass]:
+    width, tile = nest.run.size, nest.loops
+    along, across, rest = sides_of(tile, width)
+    loops = [*rest, *along, *across]
+    src, dst = [(x.src, x.size) for x in across], [(x.dst, x.size) for x in along]
+    arguments = nest.as_run(width), loops, loops.index(tile[0]), len(along), len(across)
+    for method, cost in _methods(src, dst, width, vector, rest) if along and across else ():
+        yield Pass(_METHODS[method], cost, [nest], "transpose", (*arguments, method))
+
+
+def columns(nests: Sequence[TiledNest], side: int, vector: int) -> Iterator[Pass]:
+    """Transposes of one-element runs that lie side by side, and are each dense elsewhere."""
+    width, (rows,) = nests[0].run.size, nests[0].loops
+    # Separate buffers are often as good as a multiple of a page apart.
+    src, dst = [[(PAGE, len(nests))], [(rows[side], rows.size)]][:: 1 if side == DST else -1]
+    arguments = [nest.as_run(width) for nest in nests], side == DST
+    for method, cost in _methods(src, dst, width, vector, []):
+        yield Pass(_METHODS[method], cost, nests, "columns", (*arguments, method))
+
+
+def _methods(
+    src: Rows, dst: Rows, width: int, vector: int, batch: list[Loop]
+) -> Iterator[tuple[int, Cost]]:
+    """The ways to transpose a batch of matrices that have these rows on either side."""
+    ins, outs = (math.prod([size for _, size in rows]) for rows in (src, dst))
+    (short, long), matrices, calls = sorted((ins, outs)), count(batch), count(batch[:-1])
+    if short * width >= 16:
+        n = min(power_of_two(short), LINE // width)
+        tiles = matrices * -(-ins // n) * -(-outs // n)
+        vectors = tiles * n * max(n * width // vector, 1)
+        shuffles = vectors * math.log2(min(n, vector // width))
+        reads, writes = vectors * overflow(src, n), vectors * overflow(dst, n)
+        # A strip that runs along some rows finds their lines again, and one across them does not.
+        for method, misses in enumerate(
+            [reads / 2 + writes / (1 + (n <= 16)), reads / 8 + 2 * writes]
+        ):
+            strips = matrices * (1 + (ins if method else outs) / n)
+            yield method, Cost(0, 3 * vectors, shuffles, calls + strips / 2, misses)
+        if n * width == LINE and reads + writes:
+            yield 2, Cost(4 * tiles * n, 7 * vectors, shuffles, calls + tiles / 2)
+    if short * width < LINE and (vector == LINE or long * width >= 16):
+        rows, planes = (dst, src) if ins < outs else (src, dst)
+        dense = simplified([Loop(n, step, 0) for step, n in rows]) == (
+            Loop(long, short * width, 0),
+        )
+        lane = LINE if vector == LINE else 16
+        n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
+        vectors = matrices * -(-long * width // vector) * -(-short // n) * n
+        moves = 2 * (vectors + (vectors * vector // lane if dense else 1.5 * matrices * long))
+        misses = vectors * (overflow(planes) + overflow(rows, vector // width))
+        yield 3, Cost(0, moves, vectors * math.log2(2 * n), 5 * calls + matrices / 4, misses)
+
+
+def convert(nest: TiledNest, vector: int) -> Pass:
+    """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
+    assert nest.conversion
+    (source, target, scales), run, tile = nest.conversion, nest.run, nest.loops
+    loops = _in_order(tile)
+    *outer, rows, row = [ONCE, *_walked([*loops, run])]
+    by_row, by_column = any(rows[3:]), any(row[3:])
+    if by_row or by_column:  # The multipliers are kept across a loop that does not change them.
+        free = [loop for loop in loops if rows.size > 1 and loop.dst >= rows.size * rows.dst]
+        loops[: len(free)] = sorted(free, key=lambda loop: 0 if any(loop[3:]) else loop.size)
+        *outer, rows, row = [ONCE, *_walked([*loops, run])]
+    n, batch = count(outer) * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
+    vectors, gaps = n * row.size * 4 / vector, [rows[k] != row.size * run[k] for k in (SRC, DST)]
+    moves = 2 * vectors + n * (3 * any(gaps) if row.size >= 16 else 5 * sum(gaps))
+    moves += sum([n * (2 * row.size + 10) for k in (SRC, DST) if row[k] != run[k]])
+    if by_row or by_column:
+        terms = count(outer) * (rows.size if by_row else 1) * (row.size if by_column else 6)
+        moves += 3 * vectors + terms / batch
+    _, _, _, src_steps, dst_steps = zip(*nest.shared, strict=True)
+    arguments = (
+        *(nest.as_run(target.itemsize), [*loops, run], loops.index(tile[0])),
+        *(_TYPE_CODES[source], _TYPE_CODES[target], scales and (*scales, src_steps, dst_steps)),
+    )
+    cost = Cost(0, moves, 3 * vectors, count(outer) * (1 + 3 / batch))
+    return Pass("convert", cost, [nest], "convert", arguments)

@@ -14,6 +14,20 @@ ISAS = ("portable", "avx2", "avx512")
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
+class Figures(NamedTuple):
+    """How plain runs are copied, by the scheduler and by the one-shot concat alike."""
+
+    #: Up to this many runs in all go row by row, since no choice saves what it costs to make.
+    few_runs: int
+    #: So do runs of these bytes on average: among as few as the prefetcher follows, or more.
+    long_among_few: int
+    long_among_many: int
+    #: Shorter runs take turns, each for the rows of so many bytes.
+    row_block: int
+    #: A job that reads and writes more than this would not leave its result in the cache anyway.
+    streaming: int
+
+
 class Processor(NamedTuple):
     """An instruction set, and the bytes of the data caches that one core sees."""
 
@@ -26,6 +40,12 @@ class Processor(NamedTuple):
     def vector(self) -> int:
         """The bytes of a vector."""
         return 16 << ISAS.index(self.isa)
+
+    @property
+    def figures(self) -> Figures:
+        splices = self.isa == "avx512"  # Its masks join short runs into whole lines.
+        few, row_block = (LINE, self.l1 // 2) if splices else (2 * LINE, self.l1 // 8)
+        return Figures(256, few, 4 * LINE, row_block, self.last_level * 7 // 8)
 
 
 def detect(caches: Path = _CACHES) -> Processor:

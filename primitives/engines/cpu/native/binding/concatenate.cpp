@@ -2,6 +2,8 @@
 // here, and all others are declined before the first write: NumPy words every error.
 #include "concatenate.hpp"
 
+#include <nanobind/stl/array.h>
+
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -9,14 +11,15 @@
 #include "concatenate_parts.hpp"
 #include "executable.hpp"
 #include "kernels/isa.hpp"
+#include "passes/inner_tile.hpp"
 #include "results.hpp"
 #include "runtime/pool.hpp"
 
 namespace primitives {
 namespace {
 
-// Short runs are copied source by source over a tile of rows. Narrow ones do better under a plan.
-constexpr Index kShortRun = 2 * kLine, kNarrowRun = 16;
+// Runs this narrow do better under a plan.
+constexpr Index kNarrowRun = 16;
 // Up to this many elements, strided or not, are copied before NumPy has set up its loop.
 constexpr Index kFewElements = 128;
 // Roughly the nanoseconds that a plan saves, and the least that is worth asking Python about.
@@ -24,7 +27,8 @@ constexpr double kSavedPerNarrowRun = 0.2, kSavedPerElement = 0.2, kLeastSaving 
 
 struct Context {
   const Kernels& kernels;
-  Index l1, last_level;
+  // The scheduler's figures: see `Figures` in processor.py.
+  Index few_runs, long_among_few, long_among_many, row_block, streaming;
   nb::object share_bytes, run_planned;
 };
 
@@ -225,16 +229,22 @@ class Join {
 
   void copy_strided(const Part& part) const {
     const View x = src(part);
-    if (PyArray_SIZE(x.array) > kFewElements || !is_plain(x.dtype()) ||
+    const Index run = dense_run(x, rank_ - 1), itemsize = PyArray_ITEMSIZE(x.array);
+    // NumPy would hand such rows to memmove, which crawls at some distances on some processors.
+    const bool by_rows = rank_ > 1 && run >= kLine && dense_run(dst(), rank_ - 1);
+    if (!(by_rows || PyArray_SIZE(x.array) <= kFewElements) || !is_plain(x.dtype()) ||
         !same_bits(x.dtype(), dst().dtype()))
       return assign(part);
-    const auto copy = [&](auto self, int p, const Byte* from, Byte* to) -> void {
-      const Index n = x.size(order_[p]), in = x.stride(order_[p]), out = dst().stride(order_[p]);
-      if (p + 1 == rank_)
-        return context_.kernels.copy({from, to, PyArray_ITEMSIZE(x.array), n, in, out});
-      for (Index i = 0; i < n; ++i) self(self, p + 1, from + i * in, to + i * out);
-    };
-    copy(copy, 0, x.data(), part.window);
+    Loop loops[NPY_MAXDIMS];
+    const int depth = rank_ - by_rows;
+    for (int p = 0; p < depth; ++p)
+      loops[p] = {x.size(order_[p]), x.stride(order_[p]), dst().stride(order_[p]), 0, 0};
+    const Position first{x.data(), part.window, 0, 0};
+    const WithoutGil unlocked(PyArray_SIZE(x.array) * itemsize);
+    each(loops, depth - 1, first, [&, rows = loops[depth - 1]](const Position& at) {
+      context_.kernels.copy(
+          {at.src, at.dst, by_rows ? run : itemsize, rows.size, rows.src, rows.dst});
+    });
   }
 
   // NumPy's own copy, for any strides and any cast.
@@ -280,16 +290,14 @@ class Join {
         ostrides[r * depth + k] = dst().stride(loops[k]);
       }
     }
-    // Tiles save the work on each run, but jump about: that loses once long runs hold most bytes.
-    Index in_short_runs = 0;
-    for (Index r = 0; r < runs; ++r) in_short_runs += nelems[r] <= kShortRun ? nelems[r] : 0;
-    const bool tiled =
-        counts[depth - 1] >= 16 && (starts[runs] < runs * kLine ||
-                                    (runs > kFewStreams && 4 * in_short_runs >= 3 * starts[runs]));
+    const Index width = starts[runs];
+    const Index long_run = runs <= kFewStreams ? context_.long_among_few : context_.long_among_many;
+    const bool tiled = width < runs * long_run && counts[depth - 1] >= 4 &&
+                       nbytes / width * runs > context_.few_runs;
     const RowCopy rows{context_.kernels,
                        {iptrs, optrs, nelems, istrides, ostrides, starts, counts, runs, depth},
-                       2 * nbytes > context_.last_level && !faults_,
-                       tiled ? std::max<Index>(context_.l1 / 2 / starts[runs], 4) : 0};
+                       2 * nbytes > context_.streaming && !faults_,
+                       tiled ? std::max<Index>(context_.row_block / width, 4) : 0};
     const Work work = tiled ? RowCopy::copy_tiles : RowCopy::copy_runs;
     const WithoutGil unlocked(nbytes);
     share(nbytes, work, &rows);
@@ -355,10 +363,11 @@ void bind_concatenate(nb::module_& m) {
   // A bare C function, since even nanobind's dispatch would show in a tiny call.
   static PyMethodDef method{"join", PyCFunction(reinterpret_cast<void (*)()>(join)), METH_FASTCALL,
                             nullptr};
-  m.def("make_join", [](std::size_t isa, Index l1, Index last_level, nb::callable share_bytes,
+  m.def("make_join", [](std::size_t isa, std::array<Index, 5> figures, nb::callable share_bytes,
                         nb::callable run_planned) {
     const nb::capsule context(
-        new Context{*supported_kernels().at(isa), l1, last_level, share_bytes, run_planned},
+        new Context{*supported_kernels().at(isa), figures[0], figures[1], figures[2], figures[3],
+                    figures[4], share_bytes, run_planned},
         [](void* pointer) noexcept { delete static_cast<Context*>(pointer); });
     return checked(PyCFunction_New(&method, context.ptr()));
   });

@@ -156,8 +156,9 @@ void bind_builder(nb::module_& m) {
       .def("row_blocks", [](Builder& self, std::vector<RunFields> runs,
                             Index row_block) { add_runs(self.group(), to_runs(runs), row_block); })
       .def("copy",
-           [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, bool streaming) {
-             add_copy(self.group(), to_run(run), to_inner_tile(loops, rows_at), streaming);
+           [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, Index listed,
+              bool streaming) {
+             add_copy(self.group(), to_run(run), to_inner_tile(loops, rows_at), listed, streaming);
            })
       .def(
           "convert",
@@ -170,15 +171,19 @@ void bind_builder(nb::module_& m) {
           "run"_a, "loops"_a, "rows_at"_a, "source"_a, "target"_a, "scales"_a.none())
       .def("transpose",
            [](Builder& self, RunFields run, Loops loops, std::size_t rows_at, std::size_t along,
-              std::size_t across) {
-             add_transpose(self.group(), to_run(run), to_inner_tile(loops, rows_at), along, across);
+              std::size_t across, int method) {
+             add_transpose(self.group(), to_run(run), to_inner_tile(loops, rows_at), along, across,
+                           Method(method));
            })
-      .def("columns", [](Builder& self, std::vector<RunFields> runs,
-                         bool gathers) { add_columns(self.group(), to_runs(runs), gathers); })
-      .def("deal", [](Builder& self,
-                      std::vector<RunFields> runs) { add_deal(self.group(), to_runs(runs)); })
-      .def("weave", [](Builder& self, std::vector<RunFields> runs,
-                       double budget) { return add_weave(self.group(), to_runs(runs), budget); })
+      .def("columns",
+           [](Builder& self, std::vector<RunFields> runs, bool gathers, int method) {
+             add_columns(self.group(), to_runs(runs), gathers, Method(method));
+           })
+      .def("weave",
+           [](Builder& self, std::vector<RunFields> runs, Loops loops, std::size_t rows_at,
+              std::size_t depth) {
+             return add_weave(self.group(), to_runs(runs), to_inner_tile(loops, rows_at), depth);
+           })
       .def("finish", &Builder::finish);
 }
 
@@ -198,6 +203,7 @@ NB_MODULE(_tensor_primitives, m) {
   m.attr("CONSTANTS") = kConstants;
   m.attr("STAGING_BYTES") = kStagingBytes;
   m.attr("FEW_STREAMS") = kFewStreams;
+  m.attr("MAX_WINDOWS") = kMaxWindows;
   m.attr("MAX_THREADS") = kMaxThreads;
 
   bind_builder(m);

@@ -233,6 +233,18 @@ struct SmallFloat {
   static constexpr int least_normal = rebias + (1 << 23);
 
   static INLINE Floats decode(const Byte* src) {
+#if defined(__AVX2__)
+    // A byte is an f16 with a shorter mantissa, and perhaps with a shorter exponent.
+    using Half = Vec<std::int16_t, kVector / 2>;
+#if defined(__AVX512VBMI__)
+    Half h = Half(_mm256_slli_epi16(_mm256_cvtepi8_epi16(load<__m128i>(src)), 10 - M));
+#else
+    Half h = Half(_mm_slli_epi16(_mm_cvtepi8_epi16(__m128i{load<long long>(src)}), 10 - M));
+#endif
+    if constexpr (E == 4) h &= std::int16_t(~0x4000), h |= (h + 0x80) & 0x4000;  // Only NaN carries.
+    const Floats x = X86(cvtph_ps)(Vec<long long, kVector / 2>(h));
+    return E == 4 ? x * 256 : x;
+#endif
     const Ints code = widen<Stored>(src), magnitude = code & nan;
     const Ints normal = (magnitude << shift) + rebias;
     const Ints subnormal = Ints(Floats(normal + (1 << 23)) - Floats(least_normal + Ints{}));

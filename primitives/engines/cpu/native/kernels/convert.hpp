@@ -8,7 +8,8 @@
 namespace primitives {
 namespace {
 
-constexpr Index kChunk = 1024;
+// A row of so many elements pays for a call of its own.
+constexpr Index kLongRow = 64;
 
 // Whether a multiplier has overflowed or underflowed.
 INLINE bool is_lost(float multiplier) {
@@ -30,40 +31,77 @@ class Converter {
   }
 
  private:
+  static constexpr Index kChunk = 4096 / sizeof(Work), kSpare = kLine / sizeof(Work);
+  static constexpr Index kTerms = 2 * kChunk + kSpare;
   using Packed = Detour<kChunk * sizeof(Work)>;
 
   void run() {
-    if (try_channels()) return;
     const Loop &rows = c_.rows, &columns = c_.columns;
     const bool by_row = scaled(rows), by_column = scaled(columns);
     // Short or scattered rows are laid end to end first.
-    const bool packed = columns.size < kShortestRow || columns.src != in_ || columns.dst != out_;
-    const bool varying = by_column || (by_row && packed);
+    packed_ = columns.size < kShortestRow || columns.src != in_ || columns.dst != out_ ||
+              (columns.size < kLongRow && rows.src == columns.size * in_ &&
+               rows.dst == columns.size * out_);
+    const bool varying = by_column || (by_row && packed_);
     terms_ = !c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform;
     if (terms_ == Terms::uniform && has_no_zero_points()) terms_ = Terms::scale_only;
     route_ = &kRoutes.between[int(c_.from)][int(c_.to)][int(terms_)];
 
-    const bool buffered = packed || route_->length > 1;
+    const bool buffered = packed_ || route_->length > 1;
     const Index width = buffered || varying ? min(columns.size, kChunk) : columns.size;
-    const Index height = by_row && !packed ? 1 : buffered ? kChunk / width : rows.size;
+    const Index height = by_row && !packed_ ? (by_column ? 1 : kChunk)
+                         : buffered         ? kChunk / width
+                                            : rows.size;
     for (Index next = 0; next < columns.size; next += width) {
-      const Index column = packed ? next : min(next, columns.size - kShortestRow);
+      const Index column = packed_ ? next : min(next, columns.size - kShortestRow);
       const Index n = min(width, columns.size - column);
       for (Index row = 0; row < rows.size; row += height) {
-        const Block block{c_.src + row * rows.src + column * columns.src,
-                          c_.dst + row * rows.dst + column * columns.dst,
-                          n,
-                          min(height, rows.size - row),
-                          rows.src,
-                          rows.dst};
-        if (!row || by_row) prepare_terms(row, packed ? block.rows : 1, column, n);
-        if (packed) {
-          pack_and_follow(block);
-        } else if (varying || !try_bytes(block)) {
-          follow(block);
+        Block block{c_.src + row * rows.src + column * columns.src,
+                    c_.dst + row * rows.dst + column * columns.dst,
+                    n,
+                    min(height, rows.size - row),
+                    rows.src,
+                    rows.dst};
+        // The terms are worked out once for the whole batch.
+        if (!row || by_row) prepare_terms(row, block.rows, column, n);
+        const Loop& batch = c_.batch;
+        const Index together = block.rows == rows.size && n == columns.size ? join_batch(varying) : 1;
+        for (Index b = 0, each = block.rows; b < batch.size; b += together) {
+          block.rows = each * min(together, batch.size - b);
+          packed_ ? pack_and_follow(block) : by_row && !varying ? follow_each_row(block) : follow_or_look_up(block);
+          block.src += together * batch.src, block.dst += together * batch.dst;
         }
       }
     }
+  }
+
+  // How many small items of the batch make one chunk. Their terms are repeated for that.
+  Index join_batch(bool varying) {
+    const Loop &batch = c_.batch, &rows = c_.rows;
+    if (!packed_ || batch.src != rows.size * rows.src || batch.dst != rows.size * rows.dst) return 1;
+    const Index item = rows.size * c_.columns.size, together = min(kChunk / item, batch.size);
+    if (varying) repeat_terms(item, together * item);
+    return together;
+  }
+
+  void repeat_terms(Index done, Index count) {
+    Work* const all[] = {src_zero_, scale_, dst_zero_};
+    for (; done < count; done *= 2)
+      for (Work* terms : all) std::memcpy(terms + done, terms, min(done, count - done) * sizeof(Work));
+  }
+
+  void follow_each_row(const Block& block) {
+    for (first_term_ = 0; first_term_ < block.rows; ++first_term_)
+      follow_or_look_up({block.src + first_term_ * block.src_stride,
+                         block.dst + first_term_ * block.dst_stride, block.n, 1, 0, 0});
+    first_term_ = 0;
+  }
+
+  void follow_or_look_up(const Block& block) {
+    const auto compute = [&](const Block& values) { follow(values); };
+    if (terms_ == Terms::varying || in_ != 1 ||
+        !try_from_bytes(c_, *route_, terms_, block, affine(), compute))
+      follow(block);
   }
 
   bool scaled(const Loop& loop) const {
@@ -81,32 +119,39 @@ class Converter {
     return !bits;
   }
 
+  // One term for each element of a block if they vary, and otherwise one for each row or for all.
   void prepare_terms(Index first_row, Index rows, Index column, Index n) {
     if (!c_.src_scales) {
       src_zero_[0] = 0, scale_[0] = 1, dst_zero_[0] = -0.0;
       return;
     }
-    if (terms_ != Terms::varying) rows = n = 1;
-    const Index src_step = c_.columns.src_scale, dst_step = c_.columns.dst_scale;
-    const Index distinct = scaled(c_.rows) ? rows : 1;
-    for (Index row = first_row, at = 0; row < first_row + distinct; ++row, at += n) {
-      const double* src = c_.src_scales + row * c_.rows.src_scale + column * src_step;
-      const double* dst = c_.dst_scales + row * c_.rows.dst_scale + column * dst_step;
-      // With constant steps the compiler makes vectors of the usual cases.
-      if (src_step == 1 && dst_step == 0) {
-        prepare_row(at, n, src, 1, dst, 0);
-      } else if (src_step == 0 && dst_step == 1) {
-        prepare_row(at, n, src, 0, dst, 1);
-      } else {
-        prepare_row(at, n, src, src_step, dst, dst_step);
-      }
-    }
+    const Loop &down = c_.rows, &across = c_.columns;
+    const double* src = c_.src_scales + first_row * down.src_scale + column * across.src_scale;
+    const double* dst = c_.dst_scales + first_row * down.dst_scale + column * across.dst_scale;
+    const Index distinct = scaled(down) ? rows : 1, count = packed_ ? rows * n : n;
     Work* const all[] = {src_zero_, scale_, dst_zero_};
-    for (Index done = distinct * n; done < rows * n; done *= 2)
+    if (scaled(across)) {
+      for (Index row = 0; row < distinct; ++row)
+        prepare_along(row * n, n, src + row * down.src_scale, dst + row * down.dst_scale, across);
+      repeat_terms(distinct * n, count);
+    } else {
+      // Behind the place where they are spread over their rows.
+      const Index at = terms_ == Terms::varying ? kChunk + kSpare : 0;
+      prepare_along(at, distinct, src, dst, down);
       for (Work* terms : all)
-        std::memcpy(terms + done, terms, min(done, rows * n - done) * sizeof(Work));
-    for (Index i = rows * n; terms_ == Terms::varying && i < kShortestRow; ++i)
+        for (Index row = 0; at && row < rows; ++row)
+          for (Index i = 0; i < n; i += kVector / sizeof(Work))
+            store(terms + row * n + i, terms[at + row] - Vec<Work>{});
+    }
+    for (Index i = count; terms_ == Terms::varying && i < kShortestRow; ++i)
       src_zero_[i] = scale_[i] = dst_zero_[i] = 0;
+  }
+
+  // With constant steps the compiler makes vectors of the usual cases.
+  void prepare_along(Index at, Index n, const double* src, const double* dst, const Loop& loop) {
+    if (loop.src_scale == 1 && loop.dst_scale == 0) return prepare_row(at, n, src, 1, dst, 0);
+    if (loop.src_scale == 0 && loop.dst_scale == 1) return prepare_row(at, n, src, 0, dst, 1);
+    prepare_row(at, n, src, loop.src_scale, dst, loop.dst_scale);
   }
 
   INLINE void prepare_row(Index at, Index n, const double* __restrict src, Index src_step,
@@ -162,66 +207,25 @@ class Converter {
       packed.template exchange<In>(there + row * stride, step, b.n, size, row * b.n * size);
   }
 
-  bool try_channels() {
-#if defined(__AVX2__)
-    if (!splits_pixels(c_)) return false;
-    const ChannelKernel kernel = !c_.src_scales || has_no_zero_points()
-                                     ? channel_kernel_to<Terms::scale_only>(c_.to)
-                                     : channel_kernel_to<Terms::uniform>(c_.to);
-    if (!kernel) return false;
-    const Loop &rows = c_.rows, &pixels = c_.columns;
-    const Index together = rows.src == 1 ? min(pixels.src, Pixels::most_channels) : 1;
-    for (Index row = 0; row < rows.size; row += together) {
-      const Index channels = min(together, rows.size - row);
-      for (Index k = channels; k--;) {
-        prepare_terms(row + k, 1, 0, 1);
-        src_zero_[k] = *src_zero_, scale_[k] = *scale_, dst_zero_[k] = *dst_zero_;
-      }
-      kernel({c_.src + row * rows.src, c_.dst + row * rows.dst, pixels.size, channels, 1, rows.dst},
-             pixels.src, affine());
-    }
-    return true;
-#else
-    return false;
-#endif
+  Affine affine() const {
+    return {src_zero_ + first_term_, scale_ + first_term_, dst_zero_ + first_term_};
   }
-
-  bool try_bytes([[maybe_unused]] const Block& block) {
-#if defined(__AVX512VBMI__)
-    if (in_ != 1 || out_ != 1 || block.n * block.rows < 512) return false;
-    look_up(block,
-            Answers::of(*route_, affine(), [&](const Block& every_byte) { follow(every_byte); }));
-    return true;
-#elif defined(__AVX2__)
-    const auto is_byte = [](Type type) { return type == Type::s8 || type == Type::u8; };
-    const auto size = [](double x) { return __builtin_fabs(x); };
-    if (!is_byte(c_.from) || !is_byte(c_.to) || terms_ == Terms::none || block.n < kVector ||
-        !((255 + size(*src_zero_)) * size(*scale_) + size(*dst_zero_) < 0x1p30))
-      return false;
-    (terms_ == Terms::uniform
-         ? lane_kernel_between<Terms::uniform>(c_.from, c_.to)
-         : lane_kernel_between<Terms::scale_only>(c_.from, c_.to))(block, affine());
-    return true;
-#else
-    return false;
-#endif
-  }
-
-  Affine affine() const { return {src_zero_, scale_, dst_zero_}; }
 
   const Conversion& c_;
   const Index in_, out_;
   Terms terms_ = Terms::uniform;
   const Route* route_;
-  bool lost_ = false;
-  alignas(kLine) Work src_zero_[kChunk], scale_[kChunk], dst_zero_[kChunk];
+  bool packed_, lost_ = false;
+  Index first_term_ = 0;
+  alignas(kLine) Work src_zero_[kTerms], scale_[kTerms], dst_zero_[kTerms];
   Packed packed_in_, packed_out_;
   alignas(kLine) Byte between_[2][kChunk * sizeof(Work)];
 };
 
 // Does the elements again whose multiplier f32 cannot hold: to f64, and from there.
 NOINLINE void redo_in_f64(const Conversion& c) {
-  double wide[kChunk / 4];
+  constexpr Index kMost = 256;
+  double wide[kMost];
   Byte* const between = reinterpret_cast<Byte*>(wide);
   const Loop once{1, 0, 0, 0, 0}, step = c.columns;
   for (Index row = 0; row < c.rows.size; ++row) {
@@ -231,14 +235,14 @@ NOINLINE void redo_in_f64(const Conversion& c) {
       return is_lost(float(ins[i * step.src_scale]) / float(outs[i * step.dst_scale]));
     };
     for (Index i = 0, n; i < step.size; i += n ? n : 1) {
-      for (n = 0; n < min(kChunk / 4, step.size - i) && lost(i + n);) ++n;
+      for (n = 0; n < min(kMost, step.size - i) && lost(i + n);) ++n;
       if (!n) continue;
       Converter<double>::convert(
-          {c.from, Type::f64, c.src + row * c.rows.src + i * step.src, between, once,
+          {c.from, Type::f64, c.src + row * c.rows.src + i * step.src, between, once, once,
            Loop{n, step.src, 8, step.src_scale, step.dst_scale}, ins + i * step.src_scale,
            outs + i * step.dst_scale, c.zero_points});
       Converter<double>::convert({Type::f64, c.to, between, c.dst + row * c.rows.dst + i * step.dst,
-                                  once, Loop{n, 8, step.dst, 0, 0}, nullptr, nullptr, 0});
+                                  once, once, Loop{n, 8, step.dst, 0, 0}, nullptr, nullptr, 0});
     }
   }
 }
@@ -247,7 +251,9 @@ void convert(const Conversion& conversion) {
   if (kItemsizes[int(conversion.from)] == 8 || kItemsizes[int(conversion.to)] == 8) {
     Converter<double>::convert(conversion);
   } else if (Converter<float>::convert(conversion)) {
-    redo_in_f64(conversion);
+    Conversion item = conversion;
+    for (Index b = item.batch.size; b--; item.src += item.batch.src, item.dst += item.batch.dst)
+      redo_in_f64(item);
   }
 }
 

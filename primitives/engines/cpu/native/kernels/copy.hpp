@@ -36,18 +36,28 @@ void copy_long(Byte* dst, const Byte* src, Index n) {
   move_lines(dst + at, src + at, n - at);
 }
 
+// n <= 2N.
+template <int N = kVector / 2>
+INLINE void copy_short(Byte* dst, const Byte* src, Index n) {
+  if (n >= N) return move_ends<N>(dst, src, n);
+  if constexpr (N > 1) copy_short<N / 2>(dst, src, n);
+}
+
 INLINE void copy_run(Byte* dst, const Byte* src, Index n) {
-  if (n >= kLine) {
-    n < kLongRun ? move_lines(dst, src, n) : copy_long(dst, src, n);
-  } else if (n >= 16) {
-    n >= 32 ? move_ends<32>(dst, src, n) : move_ends<16>(dst, src, n);
-  } else if (n >= 4) {
-    n >= 8 ? move_ends<8>(dst, src, n) : move_ends<4>(dst, src, n);
-  } else if (n >= 2) {
-    move_ends<2>(dst, src, n);
-  } else if (n) {
-    *dst = *src;
-  }
+  if (n < kLine) return copy_short<kLine / 2>(dst, src, n);
+  n < kLongRun ? move_lines(dst, src, n) : copy_long(dst, src, n);
+}
+
+// The first `n` bytes of a vector.
+template <class V>
+INLINE void store_first(Byte* dst, V value, Index n) {
+#if defined(__AVX512VBMI__)
+  _mm512_mask_storeu_epi8(dst, _bzhi_u64(~0ull, n), __m512i(value));
+#else
+  Byte bytes[kVector];
+  store(bytes, value);
+  copy_short(dst, bytes, n);
+#endif
 }
 
 INLINE void stream_line(Byte* dst, const Byte* src) {
@@ -158,26 +168,55 @@ INLINE void join_rows(const Block block) {
   writer.flush();
 }
 
-// The length is looked at once, and not for each row.
-template <int N>
-INLINE void copy_short_rows(const Block block) {
-  const Index n = block.n;
+// Calls `walk` with the move for runs of `n` bytes, so that the length is looked at only once.
+template <int N = kLine, class Walk>
+INLINE void with_move(Index n, Walk walk) {
   if (n == N) {
-    each_row(block, [](Byte* dst, const Byte* src) { move<N>(dst, src); });
+    walk([](Byte* dst, const Byte* src) LAMBDA { move<N>(dst, src); });
   } else if constexpr (N > 1) {
-    if (n < N) return copy_short_rows<N / 2>(block);
-    each_row(block, [n](Byte* dst, const Byte* src) { move_ends<N>(dst, src, n); });
+    if (n < N) return with_move<N / 2>(n, walk);
+    walk([n](Byte* dst, const Byte* src) LAMBDA { move_ends<N>(dst, src, n); });
   }
+}
+
+// Where the rows adjoin in the destination, one wider move does, since the next row overwrites
+// what it spills. The last row has none behind it to read from or write over.
+INLINE Block spill_rows(const Block b) {
+  const Index wide = b.n <= 4 ? 4 : b.n <= 8 ? 8 : b.n <= 16 ? 16 : 32;
+  if (b.n > 32 || b.n < 3 || b.dst_stride != b.n || b.src_stride < b.n || b.rows < 8) return b;
+  const Index rows = b.rows - 1;
+  const auto walk = [&](auto move)
+                        LAMBDA { each_row({b.src, b.dst, wide, rows, b.src_stride, b.n}, move); };
+  wide == 4    ? walk(move<4>)
+  : wide == 8  ? walk(move<8>)
+  : wide == 16 ? walk(move<16>)
+               : walk(move<32>);
+  return {b.src + rows * b.src_stride, b.dst + rows * b.n, b.n, 1, 0, 0};
 }
 
 INLINE void copy_rows(const Block block) {
   const Index n = block.n;
-  if (n <= 2 * kLine) return copy_short_rows<kLine>(block);
+  if (n <= 2 * kLine) {
+    const Block rest = spill_rows(block);
+    return with_move(n, [&](auto move) LAMBDA { each_row(rest, move); });
+  }
   if (block.dst_stride == n && n < 4 * kLongRun) return join_rows<false>(block);
   each_row(block, [n](Byte* dst, const Byte* src) { copy_run(dst, src, n); });
 }
 
-void copy(const Block& block) { copy_rows(block); }
+NOINLINE void copy(const Block& block) { copy_rows(block); }
+
+void copy_places(const Block& block, const Place* places, Index count) {
+  const auto walk = [&](auto move) LAMBDA {
+    each_row(block, [=](Byte* dst, const Byte* src) LAMBDA {
+#pragma GCC unroll 2
+      for (Index k = 0; k < count; ++k) move(dst + places[k].dst, src + places[k].src);
+    });
+  };
+  const Index n = block.n;
+  n <= 2 * kLine ? with_move(n, walk)
+                 : walk([n](Byte* dst, const Byte* src) { copy_run(dst, src, n); });
+}
 
 void stream(const Block& block) {
   if (block.dst_stride == block.n && block.rows > 1) return join_rows<true>(block);

@@ -19,7 +19,7 @@ struct Detour {
     const Block in{there, bytes + at, n, count, stride, pitch},
         out{bytes + at, const_cast<Byte*>(there), n, count, pitch, stride};
     const Block& b = In ? in : out;
-    stride == n&& pitch == n ? copy_run(b.dst, b.src, n * count) : copy_rows(b);
+    stride == n&& pitch == n ? copy({b.src, b.dst, n * count, 1, 0, 0}) : copy(b);
   }
 
   // The same for the rows of a transposition, from the row `first` on.
@@ -29,7 +29,7 @@ struct Detour {
     for (Index k = 0; k < count; ++k) {
       Byte *const here = bytes + k * pitch, *const there =
                                                 const_cast<Byte*>(base) + rows.offsets[first + k];
-      copy_run(In ? here : there, In ? there : here, n);
+      (n < kLine ? copy_short<kLine / 2> : move_lines)(In ? here : there, In ? there : here, n);
     }
   }
 

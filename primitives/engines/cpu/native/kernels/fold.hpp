@@ -42,35 +42,51 @@ void fold_as(const Transposition& given) {
         access(offset(short_rows, row + v * folded + k) - k * width, bytes(width) << k * width);
     }
   };
+  // A masked access that misses the cache stalls those behind it. So tiles are `whole` wherever a
+  // load may pass its rows, and later rows overwrite what a store spills.
+  const auto tile = [&](auto whole, const Byte* src, Byte* dst, Index row) LAMBDA {
+    const auto get = [&](int v) LAMBDA {
+      __m512i x{};
+      if constexpr (Gathers) {
+        const Byte* from = src + long_rows.offsets[min(v, columns - 1)] + row * itemsize;
+        return Vec<Byte>(whole ? load<__m512i>(from) : _mm512_maskz_loadu_epi8(long_mask, from));
+      }
+      each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
+        x = whole ? load<__m512i>(src + at) : _mm512_mask_loadu_epi8(x, mask, src + at);
+      });
+      return Vec<Byte>(_mm512_permutexvar_epi8(picks, x));
+    };
+    const auto put = [&](int v, Vec<Byte> value) LAMBDA {
+      if constexpr (Gathers) {
+        const __m512i x = _mm512_permutexvar_epi8(picks, __m512i(value));
+        each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
+          whole ? store(dst + at, x) : _mm512_mask_storeu_epi8(dst + at, mask, x);
+        });
+      } else if (v < columns) {
+        Byte* to = dst + long_rows.offsets[v] + row * itemsize;
+        whole ? store(to, value) : _mm512_mask_storeu_epi8(to, long_mask, __m512i(value));
+      }
+    };
+    transpose_vectors<F, kLine>(get, put);
+  };
+  const Index spill = kLine - folded * width;
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* const src = t.src + b * t.batch.src;
     Byte* const dst = t.dst + b * t.batch.dst;
+    const bool continued = Gathers ? b + 1 < t.batch.size && t.batch.dst == rows * width && rows * width >= spill
+                                   : std::uintptr_t(src) + rows * width + spill <= t.src_end;
+    const Index room = rows * width - (continued ? 0 : spill);
     for (Index next = 0; next < rows; next += height) {
       const Index row = min(next, rows - height);
-      const auto get = [&](int v) LAMBDA {
-        __m512i x{};
-        if constexpr (Gathers) {
-          if (v < columns)
-            x = _mm512_maskz_loadu_epi8(long_mask, src + long_rows.offsets[v] + row * itemsize);
-          return Vec<Byte>(x);
+      for (Index k = 0; t.prefetching && (Dense || Gathers) && k < columns; ++k)
+        prefetch(src, Gathers ? long_rows.offsets[k] + row * itemsize + 4 * kLine : (row + 4 * height) * width + k * kLine);
+      if constexpr (Dense) {
+        if (height * itemsize == kLine && (row + height) * width <= room) {
+          tile(std::true_type(), src, dst, row);
+          continue;
         }
-        each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
-          x = _mm512_mask_loadu_epi8(x, mask, src + at);
-        });
-        return Vec<Byte>(_mm512_permutexvar_epi8(picks, x));
-      };
-      const auto put = [&](int v, Vec<Byte> value) LAMBDA {
-        if constexpr (Gathers) {
-          const __m512i x = _mm512_permutexvar_epi8(picks, __m512i(value));
-          each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
-            _mm512_mask_storeu_epi8(dst + at, mask, x);
-          });
-        } else if (v < columns) {
-          _mm512_mask_storeu_epi8(dst + long_rows.offsets[v] + row * itemsize, long_mask,
-                                  __m512i(value));
-        }
-      };
-      transpose_vectors<F, kLine>(get, put);
+      }
+      tile(std::false_type(), src, dst, row);
     }
   }
 }
@@ -84,14 +100,11 @@ void fold_widest(const Transposition& t, bool gathers, bool dense) {
   (dense ? fold_as<F, false, true> : fold_as<F, false, false>)(t);
 }
 
-// Returns false where narrower square tiles do better.
 bool fold(const Transposition& t) {
   const bool gathers = t.is.count < t.js.count;
   const Rows& short_rows = gathers ? t.js : t.is;
   const Index width = min(t.is.count, t.js.count) * t.itemsize;
-  const bool dense = short_rows.stride == width, whole_tiles = width == 16 || width == 32;
-  if (width >= 16 && (short_rows.count * t.itemsize <= 32 || (whole_tiles && !dense))) return false;
-  fold_widest(t, gathers, dense);
+  fold_widest(t, gathers, short_rows.stride == width);
   return true;
 }
 

@@ -9,15 +9,15 @@ namespace {
 
 #if defined(__AVX512VBMI__)
 
-// From bytes to bytes there are only 256 answers, and four registers hold them.
+// From bytes there are only 256 answers, and four registers hold one byte of each.
 struct Answers {
-  alignas(kLine) Byte values[256];
+  alignas(kLine) Byte planes[2][256];
   const Route* route;
   std::uint32_t terms[3];
 
   // A loop group takes turns among few conversions, so each thread remembers its last ones.
   template <class Compute>
-  static const Answers& of(const Route& route, const Affine& affine, Compute compute) {
+  static const Answers& of(const Route& route, Index size, const Affine& affine, Compute compute) {
     constexpr int kKept = 8;
     thread_local struct {
       Answers kept[kKept];
@@ -33,61 +33,59 @@ struct Answers {
     Answers& fresh = memo.kept[memo.next++ % kKept];
     fresh.route = &route;
     std::memcpy(fresh.terms, terms, sizeof terms);
-    Byte every_byte[256];
+    Byte every_byte[256], values[512];
     for (int i = 0; i < 256; ++i) every_byte[i] = Byte(i);
-    compute(Block{every_byte, fresh.values, 256, 1, 0, 0});
+    compute(Block{every_byte, values, 256, 1, 0, 0});
+    for (int i = 0; i < 256; ++i)
+      fresh.planes[0][i] = values[size == 1 ? i : 2 * i],
+      fresh.planes[1][i] = values[size == 1 ? i : 2 * i + 1];
     return fresh;
   }
 };
 
+// Puts the first half of a vector in the low halves of its lanes, where an unpack takes it from.
+struct Dealt {
+  static constexpr int at(int k) { return k / 2 + k % 2 * 4; }
+};
+
+template <int Size>
 NOINLINE void look_up(const Block& block, const Answers& answers) {
-  __m512i table[4];
-  UNROLL for (int k = 0; k < 4; ++k) table[k] = load<__m512i>(answers.values + k * kLine);
-  const auto answer = [&](__m512i x) LAMBDA {
+  __m512i table[Size][4];
+  UNROLL for (int k = 0; k < 4 * Size; ++k) table[k / 4][k % 4] =
+      load<__m512i>(answers.planes[k / 4] + k % 4 * kLine);
+  const auto answer = [&](__m512i x, const __m512i* plane) LAMBDA {
     return _mm512_mask_blend_epi8(_mm512_movepi8_mask(x),
-                                  _mm512_permutex2var_epi8(table[0], x, table[1]),
-                                  _mm512_permutex2var_epi8(table[2], x, table[3]));
+                                  _mm512_permutex2var_epi8(plane[0], x, plane[1]),
+                                  _mm512_permutex2var_epi8(plane[2], x, plane[3]));
   };
   const Index n = block.n;
-  const auto whole = [&](Byte* dst, const Byte* src) LAMBDA {
-    const __m512i x = answer(load<__m512i>(src));
-    store(dst, _mm512_castsi512_si256(x));
-    store(dst + 32, _mm512_extracti64x4_epi64(x, 1));
-  };
-  // The rest of a row is one or two halves, the last moved back to overlap its neighbour.
-  const __mmask32 present = _bzhi_u32(~0u, min(n, 32));
-  const auto half = [&](Byte* dst, const Byte* src) LAMBDA {
-    const __m512i x = answer(_mm512_castsi256_si512(_mm256_maskz_loadu_epi8(present, src)));
-    _mm256_mask_storeu_epi8(dst, present, _mm512_castsi512_si256(x));
-  };
-  const Index lines = n - n % kLine, last = n - min(n, 32);
-  const auto rows = [&](auto rest) LAMBDA {
-    each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
-      for (Index i = 0; i < lines; i += kLine) whole(dst + i, src + i);
-      if (rest > 1) half(dst + lines, src + lines);
-      if (rest > 0) half(dst + last, src + last);
+  if (Size == 1 && n < kLine) {  // Two halves, which overlap.
+    return each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
+      const __m512i head = _mm512_castsi256_si512(load<__m256i>(src));
+      const __m512i x = answer(_mm512_inserti64x4(head, load<__m256i>(src + n - 32), 1), table[0]);
+      store(dst, _mm512_castsi512_si256(x)), store(dst + n - 32, _mm512_extracti64x4_epi64(x, 1));
     });
-  };
-  n == lines ? rows(0) : n - lines <= 32 ? rows(1) : rows(2);
+  }
+  each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
+    cover<kLine, Size>(n, dst, [&](Index i) LAMBDA {
+      __m512i x = load<__m512i>(src + i);
+      if constexpr (Size == 1) return store(dst + i, answer(x, table[0]));
+      x = shuffle<Dealt>(x, x, std::make_index_sequence<8>());
+      const __m512i low = answer(x, table[0]), high = answer(x, table[Size - 1]);
+      store(dst + 2 * i, _mm512_unpacklo_epi8(low, high));
+      store(dst + 2 * i + kLine, _mm512_unpackhi_epi8(low, high));
+    });
+  });
 }
 
-// A vector's worth of pixels of `step` bytes. `channel` gives one byte of each as a word.
-struct Pixels {
-  static constexpr Index least_step = 2, most_channels = 1;
-  __mmask64 span;
-  __m512i picks;
-
-  INLINE Pixels(Index step, Index channels)
-      : span(_bzhi_u64(~0ull, (kFloats - 1) * step + channels)),
-        picks(__m512i(Ints{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * int(step))) {}
-  INLINE Vec<Byte> at(const Byte* src) const {
-    return Vec<Byte>(_mm512_maskz_loadu_epi8(span, src));
-  }
-  INLINE Ints channel(Vec<Byte> bytes, int k) const {
-    constexpr __mmask64 low_bytes = 0x1111111111111111;
-    return Ints(_mm512_maskz_permutexvar_epi8(low_bytes, __m512i(Ints(picks) + k), __m512i(bytes)));
-  }
-};
+template <class Compute>
+INLINE bool try_from_bytes(const Conversion& c, const Route& route, Terms, const Block& block,
+                           const Affine& affine, Compute compute) {
+  const Index size = kItemsizes[int(c.to)];
+  if (size > 2 || block.n < 32 * size || block.n * block.rows < 1024) return false;
+  (size == 1 ? look_up<1> : look_up<2>)(block, Answers::of(route, size, affine, compute));
+  return true;
+}
 
 #elif defined(__AVX2__)
 
@@ -119,64 +117,24 @@ RowKernel lane_kernel_between(Type from, Type to) {
   return to == Type::s8 ? lane_kernel<U, S, terms> : lane_kernel<U, U, terms>;
 }
 
-// The second lane ends at the last byte that is needed, so that nothing behind it is read.
-struct Pixels {
-  static constexpr Index least_step = 3, most_channels = 4;
-  Index second;
-  Bits picks;
-
-  INLINE Pixels(Index step, Index channels) : second((kFloats - 1) * step + channels - kLane) {
-    const Ints places = Ints{0, 1, 2, 3, 4, 5, 6, 7} * int(step);
-    picks = Bits(places - Ints{0, 0, 0, 0, 1, 1, 1, 1} * int(second)) | 0x80808000;
-  }
-  INLINE Vec<Byte> at(const Byte* src) const {
-    return load_lanes([&](int lane) LAMBDA { return src + lane * second; });
-  }
-  INLINE Ints channel(Vec<Byte> bytes, int k) const {
-    return Ints(pick(bytes, Vec<Byte>(picks + k)));
-  }
-};
-
-#endif
-
-#if defined(__AVX2__)
-
-// Neighbouring channels of u8 pixels, with no transposition before it. They are the block's rows,
-// and each has terms of its own.
-template <class To, Terms terms, int Channels = Pixels::most_channels>
-NOINLINE void channel_kernel(const Block& given, Index step, const Affine& affine) {
-  if constexpr (Channels > 1) {
-    if (given.rows < Channels) return channel_kernel<To, terms, Channels - 1>(given, step, affine);
-  }
-  constexpr Index out = sizeof(typename To::Stored);
-  const Block block = given;
-  const Pixels pixels(step, Channels);
-  Formula<float, Floats, terms> formulas[Channels];
-  UNROLL for (int k = 0; k < Channels; ++k) formulas[k] = {affine, k};
-  cover<kFloats, out>(block.n, block.dst, [&](Index i) LAMBDA {
-    const Vec<Byte> bytes = pixels.at(block.src + i * step);
-    UNROLL for (int k = 0; k < Channels; ++k) {
-      const Floats x = __builtin_convertvector(pixels.channel(bytes, k), Floats);
-      To::encode(block.dst + k * block.dst_stride + i * out, formulas[k](x, i));
-    }
-  });
+template <class Compute>
+INLINE bool try_from_bytes(const Conversion& c, const Route&, Terms terms, const Block& block,
+                           const Affine& affine, Compute) {
+  const auto is_byte = [](Type type) { return type == Type::s8 || type == Type::u8; };
+  const auto size = [](const void* term) { return __builtin_fabs(load<float>(term)); };
+  if (!is_byte(c.from) || !is_byte(c.to) || terms == Terms::none || block.n < kVector ||
+      !((255 + size(affine.src_zero)) * size(affine.scale) + size(affine.dst_zero) < 0x1p30))
+    return false;
+  (terms == Terms::uniform ? lane_kernel_between<Terms::uniform>(c.from, c.to)
+                           : lane_kernel_between<Terms::scale_only>(c.from, c.to))(block, affine);
+  return true;
 }
 
-using ChannelKernel = void (*)(const Block&, Index, const Affine&);
+#else
 
-template <Terms terms>
-ChannelKernel channel_kernel_to(Type type) {
-  return type == Type::f32    ? channel_kernel<F32, terms>
-         : type == Type::f16  ? channel_kernel<F16, terms>
-         : type == Type::bf16 ? channel_kernel<BF16, terms>
-                              : nullptr;
-}
-
-INLINE bool splits_pixels(const Conversion& c) {
-  const Loop& pixels = c.columns;
-  return c.from == Type::u8 && Pixels::least_step <= pixels.src && pixels.src <= 4 &&
-         pixels.size >= kShortestRow && pixels.dst == kItemsizes[int(c.to)] && !pixels.src_scale &&
-         !pixels.dst_scale;
+template <class... Any>
+constexpr bool try_from_bytes(const Any&...) {
+  return false;
 }
 
 #endif

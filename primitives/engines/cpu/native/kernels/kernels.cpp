@@ -6,17 +6,9 @@
 #include "weave.hpp"
 
 #define DEFINE_KERNELS(isa) DEFINE_NAMED_KERNELS(isa)
-#define DEFINE_NAMED_KERNELS(name)                        \
-  const Kernels name##_kernels = {.isa = #name,           \
-                                  .runs = copy_runs,      \
-                                  .tile = copy_tile,      \
-                                  .copy = copy,           \
-                                  .stream = stream,       \
-                                  .fence = fence,         \
-                                  .transpose = transpose, \
-                                  .convert = convert,     \
-                                  .deal = kDeal,          \
-                                  .shuffler = kShuffler};
+#define DEFINE_NAMED_KERNELS(name)                                                    \
+  const Kernels name##_kernels = {#name,  copy_runs, copy_tile, copy,    copy_places, \
+                                  stream, fence,     transpose, convert, kShuffler};
 
 namespace primitives {
 DEFINE_KERNELS(ISA)

@@ -20,6 +20,10 @@ struct Block {
   Index n, rows, src_stride, dst_stride;
 };
 
+struct Place {
+  Index src, dst;
+};
+
 // The simple concat's tables. Runs have no type, so `nelems` and the strides count bytes.
 struct RunTables {
   const Byte* const* iptrs;
@@ -59,12 +63,17 @@ struct Rows {
   bool in_phase;
 };
 
+// Square tiles of registers, in strips along the destination's rows or the source's; tiles with the
+// rows of both in buffers; or several short rows folded into each vector.
+enum class Method { along_dst, along_src, buffered, fold };
+
 // Element j of source row i becomes element i of destination row j.
 struct Transposition {
   const Byte* src;
   Byte* dst;
   Rows is, js;  // the source's rows, and the destination's
   Index itemsize;
+  Method method;
   bool prefetching, streaming;
   Loop batch;
   std::uintptr_t src_end;  // how far a load may go past the source's rows, or 0 for not at all
@@ -81,16 +90,8 @@ struct Lane {
   Index span;  // the most bytes that are picked from, at the start of any window
   Byte* dst;
   Index dst_step, repeats;
-};
-
-// A weave's mirror: `period` source rows make one vector, and each destination takes its share.
-struct Deal {
-  const Byte* src;
-  Index src_stride, span, rows, period;  // `span` bytes of each row are dealt
-  Byte* dsts[kMaxWindows];
-  const Index* widths;
-  const Byte* picks;  // [destination][byte of its share]: a byte of the vector
-  int count;
+  Index stored;  // the bytes of each vector that are written
+  Loop batch;
 };
 
 struct Shuffler {
@@ -107,8 +108,8 @@ struct Conversion {
   Type from, to;
   const Byte* src;
   Byte* dst;
-  Loop rows, columns;
-  const double* src_scales;  // null in a plain cast
+  Loop batch, rows, columns;  // no scale varies along the batch
+  const double* src_scales;   // null in a plain cast
   const double* dst_scales;
   Index zero_points;  // how far behind its scale each zero point lies
 };
@@ -119,12 +120,13 @@ struct Kernels {
   void (*runs)(const RunTables&, Index begin, Index end, bool streaming);
   void (*tile)(const RunTables&, const RunTile&);
   void (*copy)(const Block&);
+  // The same, with a run at each of `count` places in every row.
+  void (*copy_places)(const Block&, const Place*, Index count);
   // A copy whose stores bypass the cache. `fence` must follow before another thread reads them.
   void (*stream)(const Block&);
   void (*fence)();
   void (*transpose)(const Transposition&);
   void (*convert)(const Conversion&);
-  void (*deal)(const Deal&);  // null without masked stores
   Shuffler shuffler;
 };
 

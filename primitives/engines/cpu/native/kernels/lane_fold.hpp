@@ -189,12 +189,11 @@ void fold_lanes(const Transposition& t) {
   t.is.count < t.js.count ? Folder<W, true>(t).run() : Folder<W, false>(t).run();
 }
 
-// Returns false where square tiles do better, or where no side fills a lane.
+// Returns false where no side fills a lane.
 bool fold(const Transposition& t) {
   const Index shortest = min(t.is.count, t.js.count) * t.itemsize;
   const Index longest = (t.is.count + t.js.count) * t.itemsize - shortest;
-  if (longest < kLane || shortest > 3 * kLane || (shortest == 32 && longest > 4 * kLine))
-    return false;
+  if (longest < kLane) return false;
   longest >= kVector ? fold_lanes<kVector>(t) : fold_lanes<kLane>(t);
   return true;
 }

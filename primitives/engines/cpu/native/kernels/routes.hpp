@@ -129,6 +129,22 @@ void scalar_kernel(const Block& given, const Affine& affine) {
   }
 }
 
+#ifdef X86
+// Packing saturates, which the compiler does not find by itself.
+template <class To>
+void pack_kernel(const Block& block, const Affine& affine) {
+  constexpr int vectors = 4 / sizeof(To);
+  if (block.n < vectors * kFloats) return scalar_kernel<std::int32_t, To>(block, affine);
+  each_row(block, [n = block.n](Byte* dst, const Byte* src) LAMBDA {
+    cover<vectors * kFloats, 4>(n, src, [&](Index i) LAMBDA {
+      Ints words[vectors];
+      UNROLL for (int v = 0; v < vectors; ++v) words[v] = load<Ints>(src + 4 * i + v * kVector);
+      store(dst + i * sizeof(To), pack<To>(words));
+    });
+  });
+}
+#endif
+
 struct F64 {
   using Stored = double;
 };
@@ -195,6 +211,10 @@ constexpr Route route() {
   Route route;
   if constexpr (terms == Terms::none && is_integer<From> && is_integer<To>) {
     route.add(scalar_kernel<In, Out>, sizeof(Out));
+#ifdef X86
+    if constexpr (std::is_same_v<In, std::int32_t> && sizeof(Out) < 4)
+      route.kernels[0] = pack_kernel<Out>;
+#endif
   } else if constexpr (sizeof(In) == 8 || sizeof(Out) == 8) {
     if constexpr (is_small_float<From>) {
       route.add(f32_kernel<From, F32, Terms::none>, 4);
@@ -208,7 +228,9 @@ constexpr Route route() {
     } else if constexpr (!is_one_of<To, F64>) {
       route.add(scalar_kernel<double, Out>, sizeof(Out));
     }
-  } else if constexpr (is_one_of<F32, From, To> || (is_hot<From> && is_hot<To>)) {
+  } else if constexpr (is_one_of<F32, From, To> || (is_hot<From> && is_hot<To>) ||
+                       (is_one_of<F8E4M3, From, To> &&
+                        (is_one_of<From, F16, BF16> || is_one_of<To, F16, BF16>))) {
     route.add(f32_kernel<From, To, terms>, sizeof(Out));
   } else {
     route.add(f32_kernel<From, F32, terms>, 4);

@@ -9,16 +9,6 @@
 namespace primitives {
 namespace {
 
-// Whether half of a tile's rows share one set of L1, and more of them than it has ways.
-template <int E>
-INLINE bool has_set_conflict(const Rows& rows) {
-  constexpr Index kWay = 4096, kWays = 8;
-  int near = 0;
-  for (Index k = 0; k < kLine / E; ++k)
-    near += (std::uint64_t(rows.offsets[k] - rows.offsets[0]) + kLine - 1) % kWay < 2 * kLine - 1;
-  return near > kWays && 2 * near >= kLine / E;
-}
-
 // Calls `visit(at, tiles)` for up to `most` tiles at a time, along rows of `size` elements.
 template <int E, class Visit>
 INLINE void each_block(const Byte* base, const Rows& rows, Index size, Index most, Visit visit) {
@@ -30,8 +20,7 @@ INLINE void each_block(const Byte* base, const Rows& rows, Index size, Index mos
 }
 
 template <int E>
-NOINLINE void transpose_by_detour(const Transposition& t, const Byte* src, Byte* dst,
-                                  bool src_conflicts, bool dst_conflicts) {
+NOINLINE void transpose_by_detour(const Transposition& t, const Byte* src, Byte* dst) {
   constexpr Index n = kLine / E, kAcross = 4, kDown = E == 1 ? 2 : 4, kPitch = 5 * kLine;
   constexpr auto strip = transpose_strip<E, kLine, false, false>;
   Detour<kDown * n * kPitch> in(kPitch);
@@ -40,13 +29,11 @@ NOINLINE void transpose_by_detour(const Transposition& t, const Byte* src, Byte*
 
   each_block<E>(src, t.is, t.js.count, kAcross, [&](Index j, Index across) {
     each_block<E>(dst, t.js, t.is.count, kDown, [&](Index i, Index down) {
-      if (src_conflicts) in.template exchange<true>(src + j * E, t.is, i, down * n, across * kLine);
-      const Byte* from = src_conflicts ? in.bytes : src + i * t.is.stride + j * E;
-      for (Index at = j; at < j + across * n; at += n, from += kLine) {
-        strip(from, dst_conflicts ? out.bytes : dst + at * t.js.stride + i * E,
-              cursor<E, kLine>(src_conflicts ? buffered : t.is, i, true),
-              cursor<E, kLine>(dst_conflicts ? buffered : t.js, at, false), down);
-        if (dst_conflicts) out.template exchange<false>(dst + i * E, t.js, at, n, down * kLine);
+      in.template exchange<true>(src + j * E, t.is, i, down * n, across * kLine);
+      for (Index k = 0; k < across; ++k) {
+        strip(in.bytes + k * kLine, out.bytes, cursor<E, kLine>(buffered, 0, true),
+              cursor<E, kLine>(buffered, 0, false), down);
+        out.template exchange<false>(dst + i * E, t.js, j + k * n, n, down * kLine);
       }
     });
   });

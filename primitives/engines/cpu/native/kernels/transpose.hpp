@@ -10,13 +10,11 @@
 namespace primitives {
 namespace {
 
-// Strips follow the destination's rows, unless the source's are far longer: few streams should be
-// open at a time.
 template <int E, int W>
 void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Rows js, Grid i_grid,
                 Grid j_grid, bool streaming) {
   constexpr Index n = W / E;
-  const bool along_j = j_grid.end > 2 * i_grid.end;
+  const bool along_j = t.method == Method::along_src;
   const auto strip = [&](Index i, Index j, Index count) {
     auto kernel = transpose_strip<E, W, false, false>;
     if constexpr (W == kLine) {
@@ -90,17 +88,15 @@ void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
 template <int E>
 void transpose_as(const Transposition& t) {
   const Index shortest = min(t.is.count, t.js.count) * E;
-  if (shortest < kLine && fold(t)) return;
+  // A ragged last tile may be too small for its method, or for any square tile.
+  if (shortest < (t.method == Method::fold ? kLine : 16) && fold(t)) return;
   const Grid is{0, t.is.count, 0}, js{0, t.js.count, 0};
-  const bool may_conflict = kVector < kLine && shortest >= kLine && !t.streaming;
-  // For a source of few rows, the detour costs more than it saves.
-  const bool src_conflicts = may_conflict && t.is.count >= 64 && has_set_conflict<E>(t.is);
-  const bool dst_conflicts = may_conflict && has_set_conflict<E>(t.js);
+  const bool buffers = t.method == Method::buffered && shortest >= kLine;
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* src = t.src + b * t.batch.src;
     Byte* dst = t.dst + b * t.batch.dst;
-    if (src_conflicts || dst_conflicts) {
-      transpose_by_detour<E>(t, src, dst, src_conflicts, dst_conflicts);
+    if (buffers) {
+      transpose_by_detour<E>(t, src, dst);
     } else if (shortest >= kLine) {
       transpose_lines<E>(t, src, dst);
     } else if (shortest >= 32) {

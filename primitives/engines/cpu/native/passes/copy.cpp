@@ -6,25 +6,44 @@ namespace {
 
 class CopyPass : public InnerTilePass {
  public:
-  CopyPass(LoopGroup& group, const Run& run, InnerTile inner, bool streaming)
+  CopyPass(LoopGroup& group, const Run& run, InnerTile inner, Index listed, bool streaming)
       : InnerTilePass(group, run, std::move(inner), run.nbytes),
-        kernel_(streaming ? group.kernels.stream : group.kernels.copy) {
-    merge(group, {run.nbytes, 1, 1, 0, 0});
-  }
+        kernel_(streaming ? group.kernels.stream : group.kernels.copy),
+        whole_(inner_.merged(group.tile, {run.nbytes, 1, 1, 0, 0}), listed),
+        last_(inner_.merged(group.last_tile(), {run.nbytes, 1, 1, 0, 0}), listed) {}
 
   void run(const Tile& tile) const override {
-    const std::vector<Loop>& all = loops(tile);
-    // A lone byte has given its place to the innermost loop.
-    const bool contiguous = all.back().src == 1 && all.back().dst == 1;
-    const std::size_t depth = all.size() - 1 - contiguous;
-    const Loop& rows = all[depth];
-    const Index n = contiguous ? all.back().size : 1;
-    each(all.data(), depth, {tile.src(run_), tile.dst(run_), 0, 0},
-         [&](const Position& at) { kernel_({at.src, at.dst, n, rows.size, rows.src, rows.dst}); });
+    const auto& [loops, places, n] = tile.rows == tile.group.tile ? whole_ : last_;
+    const Loop& rows = loops.back();
+    each(loops.data(), loops.size() - 1, {tile.src(run_), tile.dst(run_), 0, 0},
+         [&, n = n, places = &places](const Position& at) {
+           const Block block{at.src, at.dst, n, rows.size, rows.src, rows.dst};
+           if (places->size() == 1) return kernel_(block);
+           tile.group.kernels.copy_places(block, places->data(), places->size());
+         });
   }
 
  private:
+  struct Walk {
+    std::vector<Loop> loops;
+    std::vector<Place> places{{0, 0}};
+    Index nbytes = 1;
+
+    Walk(std::vector<Loop> merged, Index listed) : loops(std::move(merged)) {
+      // A lone byte has given its place to the innermost loop.
+      if (loops.back().src == 1 && loops.back().dst == 1)
+        nbytes = loops.back().size, loops.pop_back();
+      for (; loops.size() > 1 && loops.back().size <= listed / Index(places.size());
+           loops.pop_back()) {
+        const auto [size, src, dst, src_scale, dst_scale] = loops.back();
+        for (Index k = 0, end = (size - 1) * places.size(); k < end; ++k)
+          places.push_back({places[k].src + src, places[k].dst + dst});
+      }
+    }
+  };
+
   void (*const kernel_)(const Block&);
+  const Walk whole_, last_;
 };
 
 class ConvertPass : public InnerTilePass {
@@ -44,18 +63,19 @@ class ConvertPass : public InnerTilePass {
   void run(const Tile& tile) const override {
     const std::vector<Loop>& all = loops(tile);
     const std::size_t depth = all.size() - 2;
+    const bool batches = depth && !all[depth - 1].src_scale && !all[depth - 1].dst_scale;
     Index src_scale = scales_.src, dst_scale = scales_.dst;
     for (std::size_t d = 0; d < scales_.src_steps.size(); ++d) {
       src_scale += tile.index[d] * scales_.src_steps[d];
       dst_scale += tile.index[d] * scales_.dst_steps[d];
     }
     const double* quant_params = tile.call.quant_params;
-    each(all.data(), depth, {tile.src(run_), tile.dst(run_), src_scale, dst_scale},
+    each(all.data(), depth - batches, {tile.src(run_), tile.dst(run_), src_scale, dst_scale},
          [&](const Position& at) {
-           tile.group.kernels.convert({from_, to_, at.src, at.dst, all[depth], all.back(),
-                                       scaled_ ? quant_params + at.src_scale : nullptr,
-                                       scaled_ ? quant_params + at.dst_scale : nullptr,
-                                       tile.call.quant_columns});
+           tile.group.kernels.convert(
+               {from_, to_, at.src, at.dst, batches ? all[depth - 1] : kOnce, all[depth],
+                all.back(), scaled_ ? quant_params + at.src_scale : nullptr,
+                scaled_ ? quant_params + at.dst_scale : nullptr, tile.call.quant_columns});
          });
   }
 
@@ -114,9 +134,10 @@ void add_runs(LoopGroup& group, const std::vector<Run>& runs, Index row_block) {
   group.add_pass(std::make_unique<RunsPass>(group, runs, row_block));
 }
 
-void add_copy(LoopGroup& group, const Run& run, InnerTile inner, bool streaming) {
+void add_copy(LoopGroup& group, const Run& run, InnerTile inner, Index listed, bool streaming) {
+  require(listed <= 4096, "a table of places is too long");
   require(!streaming || group.streaming, "only a streaming loop group streams");
-  group.add_pass(std::make_unique<CopyPass>(group, run, std::move(inner), streaming));
+  group.add_pass(std::make_unique<CopyPass>(group, run, std::move(inner), listed, streaming));
 }
 
 void add_convert(LoopGroup& group, const Run& run, InnerTile inner, Type from, Type to,

@@ -22,14 +22,44 @@ void each(const Loop* loops, std::size_t depth, const Position& at, const Visit&
   }
 }
 
+inline void InnerTile::check(const LoopGroup& group) const {
+  require(group.tile > 0, "a pass needs tiles");
+  require(rows_at < loops.size() && loops.size() < kMaxLoops - 3, "an inner tile is malformed");
+  for (const Loop& loop : loops) {
+    require(bounded(loop.size) > 0, "a loop in the plan has no iterations");
+    bounded(__int128(loop.size) * loop.src), bounded(__int128(loop.size) * loop.dst);
+  }
+}
+
+inline std::vector<Loop> InnerTile::merged(Index rows, Loop innermost) const {
+  std::vector<Loop> found{innermost};
+  for (std::size_t k = loops.size(); k--;) {
+    Loop loop = loops[k], &inner = found.back();
+    if (k == rows_at) loop.size = rows;
+    const auto continues = [&](Index Loop::* step) {
+      return loop.*step == __int128(inner.size) * inner.*step;
+    };
+    // A broadcast that goes through the staging buffer is written there once.
+    if (loop.size == 1 || !(loop.src || loop.dst)) continue;
+    if (continues(&Loop::src) && continues(&Loop::dst) && continues(&Loop::src_scale) &&
+        continues(&Loop::dst_scale)) {
+      inner.size = bounded(__int128(inner.size) * loop.size);
+    } else if (inner.size == 1) {
+      inner = loop;
+    } else {
+      found.push_back(loop);
+    }
+  }
+  if (found.size() == 1) found.push_back(kOnce);
+  return {found.rbegin(), found.rend()};
+}
+
 // A pass that moves one run through the loops of an inner tile.
 class InnerTilePass : public Pass {
  protected:
   InnerTilePass(LoopGroup& group, const Run& run, InnerTile inner, Index src_bytes)
       : inner_(std::move(inner)) {
-    require(group.tile > 0, "a pass needs tiles");
-    require(inner_.rows_at < inner_.loops.size() && inner_.loops.size() < kMaxLoops - 2,
-            "an inner tile is malformed");
+    inner_.check(group);
     Loop& rows = inner_.loops[inner_.rows_at];
     rows.size = 1;
     run_ = group.add_run(run, src_bytes, inner_.loops);
@@ -38,8 +68,8 @@ class InnerTilePass : public Pass {
 
   // Merges the loops around `innermost`, for a whole tile and for the last one.
   void merge(const LoopGroup& group, Loop innermost) {
-    whole_ = merged(group.tile, innermost);
-    last_ = merged((group.counts.back() - 1) % group.tile + 1, innermost);
+    whole_ = inner_.merged(group.tile, innermost);
+    last_ = inner_.merged(group.last_tile(), innermost);
   }
 
   // Two at least, outermost first.
@@ -51,28 +81,6 @@ class InnerTilePass : public Pass {
   Index run_;
 
  private:
-  std::vector<Loop> merged(Index rows, Loop innermost) const {
-    std::vector<Loop> found{innermost};
-    for (std::size_t k = inner_.loops.size(); k--;) {
-      Loop loop = inner_.loops[k], &inner = found.back();
-      if (k == inner_.rows_at) loop.size = rows;
-      const auto continues = [&](Index Loop::* step) {
-        return loop.*step == __int128(inner.size) * inner.*step;
-      };
-      if (loop.size == 1) continue;
-      if (continues(&Loop::src) && continues(&Loop::dst) && continues(&Loop::src_scale) &&
-          continues(&Loop::dst_scale)) {
-        inner.size = bounded(__int128(inner.size) * loop.size);
-      } else if (inner.size == 1) {
-        inner = loop;
-      } else {
-        found.push_back(loop);
-      }
-    }
-    if (found.size() == 1) found.push_back({1, 0, 0, 0, 0});
-    return {found.rbegin(), found.rend()};
-  }
-
   std::vector<Loop> whole_, last_;
 };
 

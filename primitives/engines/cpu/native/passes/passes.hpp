@@ -6,10 +6,16 @@
 
 namespace primitives {
 
+constexpr Loop kOnce{1, 0, 0, 0, 0};
+
 // A run's loops within a tile, outermost first. The one at `rows_at` stands for the tile's rows.
 struct InnerTile {
   std::vector<Loop> loops;
   std::size_t rows_at;
+
+  void check(const LoopGroup& group) const;
+  // The fewest loops, but two at least, for a tile of so many rows around `innermost`.
+  std::vector<Loop> merged(Index rows, Loop innermost) const;
 };
 
 // Where a quantizing run finds its scales: its first columns, and their steps in the shared loops.
@@ -21,7 +27,8 @@ struct ScaleWalk {
 // Copies `row_block` rows of each run in turn.
 void add_runs(LoopGroup& group, const std::vector<Run>& runs, Index row_block);
 
-void add_copy(LoopGroup& group, const Run& run, InnerTile inner, bool streaming);
+// Up to `listed` runs of the innermost loops are listed in a table, and so copied in one call.
+void add_copy(LoopGroup& group, const Run& run, InnerTile inner, Index listed, bool streaming);
 
 // `scales` is null in a plain cast.
 void add_convert(LoopGroup& group, const Run& run, InnerTile inner, Type from, Type to,
@@ -30,16 +37,13 @@ void add_convert(LoopGroup& group, const Run& run, InnerTile inner, Type from, T
 // The last `across` loops are contiguous in the destination, and the `along` before them in the
 // source.
 void add_transpose(LoopGroup& group, const Run& run, InnerTile inner, std::size_t along,
-                   std::size_t across);
+                   std::size_t across, Method method);
 
 // One-element runs that lie side by side in one buffer, and are each dense in another.
-void add_columns(LoopGroup& group, const std::vector<Run>& runs, bool gathers);
+void add_columns(LoopGroup& group, const std::vector<Run>& runs, bool gathers, Method method);
 
-// Runs that lie side by side in the destination. It adds nothing, and returns false, if a row would
-// take more than `budget` loads and stores.
-bool add_weave(LoopGroup& group, const std::vector<Run>& runs, double budget);
-
-// Runs that lie side by side within a vector of the source, and are each dense in a destination.
-void add_deal(LoopGroup& group, const std::vector<Run>& runs);
+// Rows of the destination: runs that lie side by side, or one run and its last `depth` loops. It
+// adds nothing, and returns false, if a vector would take more than kMaxWindows loads.
+bool add_weave(LoopGroup& group, const std::vector<Run>& runs, InnerTile inner, std::size_t depth);
 
 }  // namespace primitives

@@ -6,8 +6,6 @@
 namespace primitives {
 namespace {
 
-constexpr Loop kOnce{1, 0, 0, 0, 0};
-
 // The offsets of a side's rows.
 class RowTable {
  public:
@@ -40,10 +38,13 @@ class RowTable {
 
 // What a transposition has besides its rows.
 struct Manner {
+  Method method;
   bool prefetching, streaming;
 
-  Manner(const LoopGroup& group, const Run& run)
-      : prefetching(group.streaming && run.src >= 0), streaming(group.streaming && run.dst >= 0) {
+  Manner(const LoopGroup& group, const Run& run, Method method)
+      : method(method),
+        prefetching(group.streaming && run.src >= 0),
+        streaming(group.streaming && run.dst >= 0) {
     require(run.nbytes <= 16 && !(run.nbytes & (run.nbytes - 1)),
             "only elements of 1, 2, 4, 8 or 16 bytes transpose");
   }
@@ -52,8 +53,8 @@ struct Manner {
 class TransposePass : public InnerTilePass {
  public:
   TransposePass(LoopGroup& group, const Run& run, InnerTile inner, std::size_t along,
-                std::size_t across)
-      : InnerTilePass(group, run, std::move(inner), run.nbytes), manner_(group, run) {
+                std::size_t across, Method method)
+      : InnerTilePass(group, run, std::move(inner), run.nbytes), manner_(group, run, method) {
     const std::size_t depth = inner_.loops.size();
     require(along <= depth && across <= depth - along, "an inner tile is malformed");
     Loop& rows = inner_.loops[inner_.rows_at];
@@ -79,7 +80,7 @@ class TransposePass : public InnerTilePass {
       if (is.count <= 0 || js.count <= 0) return;
       tile.group.kernels.transpose({at.src + i * is.stride + j * itemsize,
                                     at.dst + j * js.stride + i * itemsize, is, js, itemsize,
-                                    manner_.prefetching, manner_.streaming,
+                                    manner_.method, manner_.prefetching, manner_.streaming,
                                     batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
     });
   }
@@ -128,8 +129,11 @@ class ColumnsPass : public Pass {
  public:
   static constexpr std::size_t kMaxColumns = 512;
 
-  ColumnsPass(LoopGroup& group, const std::vector<Run>& runs, bool gathers)
-      : first_(group.ends.size()), count_(runs.size()), gathers_(gathers), manner_(group, runs[0]) {
+  ColumnsPass(LoopGroup& group, const std::vector<Run>& runs, bool gathers, Method method)
+      : first_(group.ends.size()),
+        count_(runs.size()),
+        gathers_(gathers),
+        manner_(group, runs[0], method) {
     const Run& head = runs[0];
     Index column = 0;
     for (const Run& run : runs) {
@@ -158,7 +162,7 @@ class ColumnsPass : public Pass {
     const Rows columns{offsets, count_, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
     tile.group.kernels.transpose({tile.src(first_), tile.dst(first_), gathers_ ? columns : rows,
                                   gathers_ ? rows : columns, tile.tables.nelems[first_],
-                                  manner_.prefetching, manner_.streaming, kOnce,
+                                  manner_.method, manner_.prefetching, manner_.streaming, kOnce,
                                   gathers_ ? 0 : tile.src_end(first_)});
   }
 
@@ -172,14 +176,15 @@ class ColumnsPass : public Pass {
 }  // namespace
 
 void add_transpose(LoopGroup& group, const Run& run, InnerTile inner, std::size_t along,
-                   std::size_t across) {
-  group.add_pass(std::make_unique<TransposePass>(group, run, std::move(inner), along, across));
+                   std::size_t across, Method method) {
+  group.add_pass(
+      std::make_unique<TransposePass>(group, run, std::move(inner), along, across, method));
 }
 
-void add_columns(LoopGroup& group, const std::vector<Run>& runs, bool gathers) {
+void add_columns(LoopGroup& group, const std::vector<Run>& runs, bool gathers, Method method) {
   require(group.tile > 0 && !runs.empty() && runs.size() <= ColumnsPass::kMaxColumns,
           "columns are malformed");
-  group.add_pass(std::make_unique<ColumnsPass>(group, runs, gathers));
+  group.add_pass(std::make_unique<ColumnsPass>(group, runs, gathers, method));
 }
 
 }  // namespace primitives

@@ -1,163 +1,253 @@
 // Works out a weave's shuffle tables, for the vectors that this processor has.
 //
-// One *period* is as many whole rows as fit a vector, or one longer row cut into vectors. Each
-// vector is a lane, whose bytes come from the fewest windows that cover them.
+// A *row* is contiguous bytes of the destination. One *period* is as many rows as fit a vector, or
+// one longer row cut into vectors. Each vector is a lane, whose bytes come from the fewest windows
+// that cover them.
 #include <algorithm>
+#include <cstring>
 #include <tuple>
 
-#include "passes.hpp"
+#include "inner_tile.hpp"
 
 namespace primitives {
 namespace {
 
-constexpr Index kWidestRow = 4096;
+constexpr Index kWidestRow = 4096, kTurn = 8192;
 
-class WeavePass : public Pass {
+// A byte at `offset` from a run's source goes to `place` in the period.
+struct Origin {
+  Index run, offset, place;
+  bool operator<(const Origin& other) const {
+    return std::tie(run, offset) < std::tie(other.run, other.offset);
+  }
+};
+
+// The tables for one row, repeated by the last of some loops.
+class Weaving {
  public:
-  WeavePass(const LoopGroup& group, const std::vector<Run>& runs)
-      : first_(group.ends.size()), count_(runs.size()), shuffler_(group.kernels.shuffler) {
-    for (const Run& run : runs) row_bytes_ += run.nbytes;
-  }
-
-  // Whether it can be done in `budget` loads and stores for each row.
-  bool prepare(const std::vector<Run>& runs, double budget) {
-    const Index width = shuffler_.width;
-    if (row_bytes_ < width && runs[0].dst_strides.back() != row_bytes_) return false;
-    period_ = std::max<Index>(width / row_bytes_, 1);
-    const std::vector<Origin> origins = trace(runs);
+  // `steps` has each run's source stride from one row to the next.
+  Weaving(const Shuffler& shuffler, const std::vector<Origin>& row, std::vector<Loop> loops,
+          std::vector<Index> steps)
+      : shuffler_(shuffler), loops_(std::move(loops)), steps_(std::move(steps)), row_(row.size()) {
+    const Loop& rows = loops_.back();
+    const Index width = shuffler.width;
+    if (rows.dst == row_) period_ = std::clamp<Index>(width / row_, 1, rows.size);
+    std::vector<Origin> origins;
+    for (Index k = 0; k < period_; ++k)
+      for (const auto& [run, offset, place] : row)
+        origins.push_back({run, bounded(offset + __int128(k) * steps_[run]), place + k * row_});
     const Index nbytes = origins.size();
-    for (Index next = 0; next < nbytes; next += width) {
+    for (Index next = 0; next < nbytes && fits_; next += width) {
       const Index at = std::max<Index>(std::min(next, nbytes - width), 0);
-      const auto begin = origins.begin() + at;
-      if (!add_lane(at, {begin, begin + std::min(width, nbytes)})) return false;
+      add_lane(at, {origins.begin() + at, origins.begin() + std::min(at + width, nbytes)});
     }
-    double cost = 0;
-    for (const Placed& lane : lanes_) cost += 1 + lane.windows * (lane.span > 32 ? 2 : 1);
-    return cost <= budget * period_;
+    // A vector that is not full may spill into the rows that follow, if they are this tile's own.
+    const Index spare = rows.dst == row_ ? rows.size * row_ - width : -1;
+    whole_ = nbytes >= width ? rows.size / period_ : spare < 0 ? 0 : spare / nbytes + 1;
   }
 
-  void run(const Tile& tile) const override {
-    const Index done = weave(tile);
-    for (Index run = first_; done < tile.rows && run < first_ + count_; ++run) {
-      const Index src_stride = tile.src_stride(run), dst_stride = tile.dst_stride(run);
-      tile.group.kernels.copy({tile.src(run) + done * src_stride, tile.dst(run) + done * dst_stride,
-                               tile.tables.nelems[run], tile.rows - done, src_stride, dst_stride});
-    }
+  bool fits() const { return fits_; }
+
+  void run(const Tile& tile, Index first) const {
+    const Byte* const origin = tile.src(first);
+    const Index rows = loops_.back().size, done = whole_ * period_;
+    each(loops_.data(), loops_.size() - 2, {origin, tile.dst(first), 0, 0},
+         [&](const Position& at) {
+           const Sheet sheet{tile, first, at.src - origin, at.dst};
+           if (whole_) weave(sheet, 0, whole_, shuffler_.width);
+           // The last period moves back to end with the last row.
+           if (done < rows)
+             weave(sheet, period_ > 1 ? rows - period_ : done, period_ > 1 ? 1 : rows - done,
+                   period_ * row_);
+         });
   }
 
  private:
-  // Weaves as many rows as make whole periods and can be read, and returns their number.
-  Index weave(const Tile& tile) const {
-    // A vector that is not full spills into the next rows, which must be this tile's own.
-    const Index spill = period_ * row_bytes_ < shuffler_.width;
-    Index repeats = (tile.rows - spill) / period_;
-    Byte* const dst = tile.dst(first_);
-    const Window* window = windows_.data();
-    for (const Placed& placed : lanes_) {
-      Lane lane;
-      lane.picks = picks_.data() + (window - windows_.data()) * shuffler_.width;
-      for (int w = 0; w < placed.windows && repeats; ++w, ++window) {
-        const Index run = first_ + window->run, stride = tile.src_stride(run);
-        lane.srcs[w] = tile.src(run) + window->offset;
-        lane.src_steps[w] = period_ * stride;
-        repeats = readable(tile, run, lane.srcs[w], lane.src_steps[w], repeats);
-      }
-      if (!repeats) break;
-      lane.windows = placed.windows, lane.span = placed.span, lane.repeats = repeats;
-      lane.dst = dst + placed.offset, lane.dst_step = period_ * tile.dst_stride(first_);
-      shuffler_.weave(lane);
-    }
-    return repeats * period_;
-  }
-
-  // A byte at `offset` from a run's source goes to `place` in the period.
-  struct Origin {
-    Index run, offset, place;
-    bool operator<(const Origin& other) const {
-      return std::tie(run, offset) < std::tie(other.run, other.offset);
-    }
-  };
   struct Window {
-    Index run, offset;
+    Index run, offset, span;
   };
   struct Placed {
-    Index offset;
+    Index offset, span;
     int windows;
-    Index span;
+  };
+  // The two innermost loops, at one place in the others.
+  struct Sheet {
+    const Tile& tile;
+    Index first, shift;
+    Byte* dst;
   };
 
-  // Runs that walk one buffer in step can share windows, so each counts from the first such run.
-  std::vector<Origin> trace(const std::vector<Run>& runs) const {
-    std::vector<Origin> origins(period_ * row_bytes_);
-    std::vector<Index> leaders;
-    Index column = 0;
-    for (Index r = 0; r < count_; column += runs[r++].nbytes) {
-      const Run& run = runs[r];
-      const auto in_step = [&](Index l) {
-        return runs[l].src == run.src && runs[l].src_strides == run.src_strides;
-      };
-      const auto found = std::find_if(leaders.begin(), leaders.end(), in_step);
-      const Index leader = found != leaders.end() ? *found : leaders.emplace_back(r);
-      for (Index row = 0; row < period_; ++row) {
-        const Index offset = bounded(__int128(row) * run.src_strides.back() + run.src_offset -
-                                     runs[leader].src_offset);
-        for (Index b = 0, place = row * row_bytes_ + column; b < run.nbytes; ++b)
-          origins[place + b] = {leader, offset + b, place + b};
-      }
-    }
-    return origins;
-  }
-
-  bool add_lane(Index at, std::vector<Origin> origins) {
+  void add_lane(Index at, std::vector<Origin> origins) {
     std::sort(origins.begin(), origins.end());
     Placed lane{at, 0, 0};
     for (const Origin& origin : origins) {
       if (!lane.windows || origin.run != windows_.back().run ||
           origin.offset >= windows_.back().offset + shuffler_.window) {
-        if (++lane.windows > kMaxWindows) return false;
-        windows_.push_back({origin.run, origin.offset});
+        fits_ &= ++lane.windows <= kMaxWindows;
+        windows_.push_back({origin.run, origin.offset, 0});
         picks_.resize(picks_.size() + shuffler_.width, kNotMine);
       }
-      picks_[picks_.size() - shuffler_.width + origin.place - at] =
-          origin.offset - windows_.back().offset;
-      lane.span = std::max(lane.span, origin.offset - windows_.back().offset + 1);
+      Window& window = windows_.back();
+      picks_[picks_.size() - shuffler_.width + origin.place - at] = origin.offset - window.offset;
+      window.span = origin.offset - window.offset + 1;
+      lane.span = std::max(lane.span, window.span);
     }
     lanes_.push_back(lane);
-    return true;
   }
 
-  // A window starts at a byte that it needs, but it may end behind the source's last one.
-  Index readable(const Tile& tile, Index run, const Byte* src, Index step, Index repeats) const {
-    const Index room = tile.src_end(run) - reinterpret_cast<std::uintptr_t>(src) - shuffler_.window;
-    if (room < 0) return 0;
-    return (repeats - 1) * step <= room ? repeats : room / step + 1;
+  void weave(const Sheet& sheet, Index row, Index repeats, Index stored) const {
+    const Loop& batch = loops_.end()[-2];
+    // The lanes of one run read the same lines, so they take turns while those are in L1.
+    const bool shares = lanes_.size() > 1 && steps_.size() == 1;
+    const Index turn = shares ? std::max<Index>(kTurn / row_, 16) : repeats * batch.size;
+    for (Index b = 0, items; b < batch.size; b += items) {
+      items = std::clamp<Index>(turn / repeats, 1, batch.size - b);
+      const Sheet part{sheet.tile, sheet.first, sheet.shift + b * batch.src,
+                       sheet.dst + b * batch.dst};
+      for (Index r = 0; r < repeats; r += turn)
+        weave_lanes(part, row + r * period_, std::min(turn, repeats - r), stored,
+                    {items, batch.src, batch.dst, 0, 0});
+    }
   }
 
-  const Index first_, count_;
+  void weave_lanes(const Sheet& sheet, Index row, Index repeats, Index stored,
+                   const Loop& batch) const {
+    const Loop& rows = loops_.back();
+    const Window* windows = windows_.data();
+    for (const Placed& placed : lanes_) {
+      Lane lane;
+      std::uintptr_t ends[kMaxWindows];
+      for (int w = 0; w < placed.windows; ++w) {
+        const Index run = sheet.first + windows[w].run, step = steps_[windows[w].run];
+        lane.srcs[w] = sheet.tile.src(run) + sheet.shift + row * step + windows[w].offset;
+        lane.src_steps[w] = period_ * step, ends[w] = sheet.tile.src_end(run);
+      }
+      lane.picks = picks_.data() + (windows - windows_.data()) * shuffler_.width;
+      lane.windows = placed.windows, lane.span = placed.span;
+      lane.dst = sheet.dst + row * rows.dst + placed.offset, lane.dst_step = period_ * rows.dst;
+      lane.repeats = repeats, lane.stored = stored, lane.batch = batch;
+      weave_within(lane, windows, ends);
+      windows += placed.windows;
+    }
+  }
+
+  // A window starts at a byte that it needs, but may end behind the source's last one. So the work
+  // is halved until each such window stands still, and then that is read from a copy.
+  void weave_within(const Lane& lane, const Window* windows, const std::uintptr_t* ends) const {
+    const Index across = std::max<Index>((lane.batch.size - 1) * lane.batch.src, 0);
+    unsigned unsafe = 0;
+    bool moves = false;
+    for (int w = 0; w < lane.windows; ++w) {
+      const Index along = (lane.repeats - 1) * lane.src_steps[w];
+      const Index last = across + std::max<Index>(along, 0) + shuffler_.window;
+      if (std::uintptr_t(lane.srcs[w]) + last > ends[w]) unsafe |= 1u << w, moves |= along != 0;
+    }
+    unsafe ? weave_near_end(lane, windows, ends, unsafe, moves) : shuffler_.weave(lane);
+  }
+
+  __attribute__((noinline)) void weave_near_end(Lane lane, const Window* windows,
+                                                const std::uintptr_t* ends, unsigned unsafe,
+                                                bool moves) const {
+    const bool by_batch = lane.batch.size > 1 && lane.batch.src;
+    if (!by_batch && !moves) return weave_copies(lane, windows, unsafe);
+    Index& size = by_batch ? lane.batch.size : lane.repeats;
+    const Index all = size, half = size /= 2;
+    weave_within(lane, windows, ends);
+    for (int w = 0; w < lane.windows; ++w)
+      lane.srcs[w] += half * (by_batch ? lane.batch.src : lane.src_steps[w]);
+    lane.dst += half * (by_batch ? lane.batch.dst : lane.dst_step), size = all - half;
+    weave_within(lane, windows, ends);
+  }
+
+  __attribute__((noinline)) void weave_copies(Lane& lane, const Window* windows,
+                                              unsigned unsafe) const {
+    Byte copies[kMaxWindows][kLine];
+    for (int w = 0; w < lane.windows; ++w) {
+      if (!(unsafe >> w & 1)) continue;
+      std::memcpy(copies[w], lane.srcs[w], windows[w].span);
+      lane.srcs[w] = copies[w], lane.src_steps[w] = 0;
+    }
+    shuffler_.weave(lane);
+  }
+
   const Shuffler& shuffler_;
-  Index row_bytes_ = 0, period_ = 1;
+  const std::vector<Loop> loops_;
+  const std::vector<Index> steps_;
+  const Index row_;
+  Index period_ = 1, whole_;  // `whole_` periods are stored as whole vectors
+  bool fits_ = true;
   std::vector<Placed> lanes_;
   std::vector<Window> windows_;
   std::vector<Byte> picks_;
 };
 
+// Each byte of a row. Runs that walk one buffer in step count from the first, and share windows.
+std::vector<Origin> trace(const std::vector<Run>& runs, const std::vector<Loop>& row_loops) {
+  std::vector<Origin> row;
+  std::vector<Index> leaders;
+  for (const Run& run : runs) {
+    require(run.nbytes > 0 && run.nbytes <= kWidestRow - Index(row.size()) &&
+                !run.src_strides.empty() && !run.dst_strides.empty() && run.dst == runs[0].dst &&
+                run.dst_strides == runs[0].dst_strides &&
+                run.dst_offset == bounded(runs[0].dst_offset) + Index(row.size()),
+            "a weave is malformed");
+    const auto found = std::find_if(leaders.begin(), leaders.end(), [&](Index l) {
+      return runs[l].src == run.src && runs[l].src_strides == run.src_strides;
+    });
+    const Index leader = found != leaders.end() ? *found : leaders.emplace_back(&run - &runs[0]);
+    const Index offset = bounded(__int128(run.src_offset) - runs[leader].src_offset);
+    for (Index b = 0; b < run.nbytes; ++b) row.push_back({leader, offset + b, Index(row.size())});
+  }
+  for (std::size_t k = row_loops.size(); k--;) {
+    const auto [size, src, dst, src_scale, dst_scale] = row_loops[k];
+    require(dst == Index(row.size()) && size > 0 && size <= kWidestRow / dst,
+            "a weave is malformed");
+    for (Index at = dst; at < size * dst; ++at)
+      row.push_back({0, bounded(__int128(row[at - dst].offset) + src), at});
+  }
+  return row;
+}
+
+class WeavePass : public Pass {
+ public:
+  WeavePass(Index first, Weaving whole, Weaving last)
+      : first_(first), whole_(std::move(whole)), last_(std::move(last)) {}
+
+  void run(const Tile& tile) const override {
+    (tile.rows == tile.group.tile ? whole_ : last_).run(tile, first_);
+  }
+
+ private:
+  const Index first_;
+  const Weaving whole_, last_;
+};
+
 }  // namespace
 
-bool add_weave(LoopGroup& group, const std::vector<Run>& runs, double budget) {
-  require(group.tile > 0 && !runs.empty(), "a weave is malformed");
-  Index column = 0;
-  for (const Run& run : runs) {
-    require(run.nbytes > 0 && !run.src_strides.empty() && !run.dst_strides.empty() &&
-                run.dst == runs[0].dst && run.dst_strides == runs[0].dst_strides &&
-                run.dst_offset == bounded(runs[0].dst_offset) + column,
-            "a weave is malformed");
-    if (run.nbytes > kWidestRow - column) return false;
-    column += run.nbytes;
-  }
-  auto pass = std::make_unique<WeavePass>(group, runs);
-  if (!pass->prepare(runs, budget)) return false;
-  for (const Run& run : runs) group.add_run(run, run.nbytes);
-  group.add_pass(std::move(pass));
+bool add_weave(LoopGroup& group, const std::vector<Run>& runs, InnerTile inner, std::size_t depth) {
+  inner.check(group);
+  require(!runs.empty() && depth < inner.loops.size() - inner.rows_at &&
+              (runs.size() == 1 || inner.loops.size() == 1),
+          "a weave is malformed");
+  std::vector<Loop> loops = inner.loops;
+  loops[inner.rows_at].size = 1;
+  const std::vector<Origin> row = trace(runs, {loops.end() - depth, loops.end()});
+  inner.loops.resize(loops.size() - depth);
+  Loop& rows = inner.loops[inner.rows_at];
+  rows.src = bounded(runs[0].src_strides.back()), rows.dst = bounded(runs[0].dst_strides.back());
+
+  const auto weaving = [&](Index count) {
+    std::vector<Loop> around = inner.merged(count, kOnce);
+    std::vector<Index> steps{around.back().src};
+    for (std::size_t r = 1; r < runs.size(); ++r)
+      steps.push_back(count > 1 ? bounded(runs[r].src_strides.back()) : 0);
+    return Weaving(group.kernels.shuffler, row, std::move(around), std::move(steps));
+  };
+  Weaving whole = weaving(group.tile);
+  Weaving last = group.last_tile() == group.tile ? whole : weaving(group.last_tile());
+  if (!whole.fits() || !last.fits()) return false;
+  group.add_pass(std::make_unique<WeavePass>(group.ends.size(), std::move(whole), std::move(last)));
+  for (const Run& run : runs) group.add_run(run, run.nbytes, loops);
   return true;
 }
 

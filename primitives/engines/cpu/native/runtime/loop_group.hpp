@@ -88,6 +88,7 @@ class LoopGroup {
 
   // Bytes where there are no passes, and otherwise tiles.
   Index units() const;
+  Index last_tile() const { return (counts.back() - 1) % tile + 1; }
   void run(const RunTables& tables, const Call& call, Index begin, Index end) const;
 
   const Kernels& kernels;

@@ -1,0 +1,210 @@
+"""The ways to move a tile: one pass, or two through a middle layout. The cheapest is taken."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from primitives.engines.cpu.native import STAGING, STAGING_BYTES
+from primitives.engines.cpu.schedule import passes
+from primitives.engines.cpu.schedule.cost import Cost, total
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, adjoining, stretch
+from primitives.engines.cpu.schedule.passes import MAX_WOVEN, TRANSPOSABLE, Pass
+from primitives.engines.cpu.schedule.processor import LINE, Processor
+from primitives.engines.cpu.schedule.staging import (
+    as_bits,
+    lay_out,
+    middle_orders,
+    order_of,
+    redirected,
+)
+from primitives.engines.cpu.schedule.tiling import STRETCH
+from primitives.plan import Loop
+from primitives.plan.loops import count
+
+
+class Candidate(NamedTuple):
+    """Passes in their order, and the end of what they take of the staging buffer."""
+
+    passes: list[Pass]
+    cost: Cost
+    end: int
+
+    def __str__(self) -> str:
+        return (
+            f"{' + '.join(dict.fromkeys([x.kernel for x in self.passes])) or 'apart'}: {self.cost}"
+        )
+
+
+#: Takes one of some candidates, which come cheapest first.
+Chooser: TypeAlias = Callable[[Sequence[Candidate]], Candidate]
+
+
+class TileWork:
+    """Chooses the passes over a tile, and deals out the staging buffer among them."""
+
+    def __init__(self, processor: Processor, least_saving: float, choose: Chooser | None) -> None:
+        self._vector, self._l1, self._choose = processor.vector, processor.l1, choose
+        self._row_block, self._used = processor.figures.row_block, 0
+        #: The cycles that two passes must be able to save, for the time that it takes to look.
+        self._least_saving = -math.inf if choose else least_saving
+        #: The candidates of each choice, cheapest first.
+        self.choices: list[list[Candidate]] = []
+
+    def passes(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
+        """For the nests of one loop group."""
+        nests, last = self._streamed(nests) if streaming else (nests, [])
+        first, runs = [], []
+        for nest in nests:
+            if not nest.conversion and nests[1:] and (not nest.inner or nest.row_bytes <= 16):
+                runs += nest.unrolled()
+                continue
+            chain = self._take(
+                (self._conversions if nest.conversion else self._moves)(nest, self._used)
+            )
+            for i, step in enumerate(chain):
+                if nest.inner or not nests[1:] or (step.kernel == "convert" and not i):
+                    first.append(step)
+                elif step.kernel == "convert":
+                    last.insert(0, step)
+                else:  # Its move may go together with those of its neighbours.
+                    runs += step.nests
+        return first + self._of_runs(runs) + last
+
+    def _take(self, listed: Iterator[Candidate]) -> list[Pass]:
+        found = sorted([x for x in listed if x.end <= STAGING_BYTES], key=lambda x: x.cost.cycles)
+        taken = self._choose(found) if self._choose else found[0]
+        self._used = taken.end
+        self.choices += [found] * (len(found) > 1)
+        return taken.passes
+
+    def _candidate(self, chain: list[Pass], end: int) -> Candidate:
+        staged = end - self._used
+        lines = Cost(2 * staged / LINE * (1 + (staged > self._l1 // 2)))
+        return Candidate(chain, total([lines, *[step.cost for step in chain]]), end)
+
+    def _best(self, nest: TiledNest) -> Pass:
+        return min(passes.one_pass(nest, self._vector), key=lambda step: step.cost.cycles)
+
+    def _may_gain(self, cost: Cost, nbytes: int) -> bool:
+        """Whether two passes that were mere copies would save enough."""
+        least = Cost(2 * nbytes / LINE, 4 * nbytes / self._vector, 0, 2)
+        return cost.cycles - least.cycles > self._least_saving
+
+    def _moves(self, nest: TiledNest, start: int) -> Iterator[Candidate]:
+        found = [self._candidate([step], start) for step in passes.one_pass(nest, self._vector)]
+        yield from found
+        loops, width = nest.loops, nest.run.size
+        best = min([x.passes[0].cost for x in found], key=lambda cost: cost.cycles)
+        if nest.inner and width < self._vector and self._may_gain(best, width * count(loops)):
+            for order in middle_orders(loops):
+                strides, nbytes = lay_out(loops, order, width)
+                halves = [
+                    as_bits(redirected(nest, side, start, strides), width) for side in (DST, SRC)
+                ]
+                yield self._candidate(list(map(self._best, halves)), start + nbytes)
+
+    def _conversions(self, nest: TiledNest, start: int) -> Iterator[Candidate]:
+        """The tile converts as it lies, or in the order of one side, and moves before or after."""
+        direct, loops = passes.convert(nest, self._vector), nest.loops
+        yield self._candidate([direct], start)
+        if not self._may_gain(direct.cost._replace(shuffles=0), nest.row_bytes * nest.tile // 2):
+            return
+        for side, other in (SRC, DST), (DST, SRC):
+            order = [k for k in order_of(loops, side) if loops[k][side] or any(loops[k][3:])]
+            strides, nbytes = lay_out(loops, order, nest.width(other), side)
+            converting = [passes.convert(redirected(nest, other, start, strides), self._vector)]
+            moving = as_bits(redirected(nest, side, start, strides), nest.width(other))
+            for moved, _, end in self._moves(moving, start + nbytes):
+                yield self._candidate(
+                    converting + moved if side == SRC else moved + converting, end
+                )
+
+    def _of_runs(self, runs: list[TiledNest]) -> list[Pass]:
+        """Short runs go together with their neighbours on either side, or else each by itself."""
+        chain, vector = [], self._vector
+        for side in DST, SRC:
+            rows, runs = list(adjoining(runs, side)), []
+            for short, alike in (
+                x for row in rows for x in itertools.groupby(row, lambda x: x.run.size < vector)
+            ):
+                row = list(alike)
+                parts = -(-sum([max(nest.run.size, 4) for nest in row]) // MAX_WOVEN)
+                size = min(-(-len(row) // parts), MAX_WOVEN // 16 if parts > 1 else len(row))
+                for part in (row[at : at + size] for at in range(0, len(row), size)):
+                    together = self._take(self._rows(part, side)) if short and part[1:] else []
+                    chain += together
+                    runs += part * (not together)
+        turns = collections.defaultdict(list)
+        for nest in runs:
+            if (step := self._best(nest)).kernel == "copy":
+                turns[nest.src == STAGING, nest.dst == STAGING].append(step.arguments[0])
+            else:
+                chain.append(step)
+        blocks = [passes.row_blocks(alike, self._row_block) for alike in turns.values()]
+        return chain + [Pass("runs", Cost(), [], "row_blocks", block) for block in blocks]
+
+    def _rows(self, row: list[TiledNest], side: int) -> Iterator[Candidate]:
+        """For runs that lie side by side. A candidate with no passes leaves them apart."""
+        start, other = self._used, SRC + DST - side
+        kinds = {(nest.run, nest.shared[-1]): nest for nest in row}
+        costs = {kind: self._best(nest).cost for kind, nest in kinds.items()}
+        yield Candidate([], apart := total([costs[x.run, x.shared[-1]] for x in row]), start)
+        single = list(passes.weaves(row, self._vector)) if side == DST else []
+        width, sizes = row[0].run.size, [nest.run.size for nest in row]
+        if width in TRANSPOSABLE and all(x.shared[-1][other] == x.run.size == width for x in row):
+            single += passes.columns(row, side, self._vector)
+        elif len(row) > 4 and self._may_gain(apart, sum(sizes) * row[0].tile):
+            # Each run is parted into planes of one element, and one transpose takes them all.
+            width = math.gcd(TRANSPOSABLE[-1], *sizes)
+            (_, pitch), nbytes = lay_out(
+                [*row[0].loops, Loop(sum(sizes) // width, 0, 0)], (0, 1), width
+            )
+
+            def planes(nest: TiledNest, size: int, side: int, before: int) -> Pass:
+                inner = (Loop(size // width, width, width),) * (size > width)
+                nest = nest._replace(inner=inner, run=Loop(width, 1, 1))
+                return self._best(
+                    redirected(nest, side, start + before // width * pitch, (width, pitch))
+                )
+
+            places = zip(row, sizes, itertools.accumulate(sizes, initial=0), strict=False)
+            parts = [planes(nest, size, side, before) for nest, size, before in places]
+            chain = [*parts, planes(row[0], sum(sizes), other, 0)]
+            yield self._candidate(chain if side == DST else chain[::-1], start + nbytes)
+        yield from (self._candidate([step], start) for step in single)
+
+    def _streamed(self, nests: list[TiledNest]) -> tuple[list[TiledNest], list[Pass]]:
+        """The nests, writing to the buffer where that pays, and the streaming copies from there."""
+        writers, streams = [], []
+        for row in adjoining(nests, DST):
+            head, start = row[0], self._used
+            whole = head._replace(run=Loop(head.width(DST), 1, 1), conversion=None)
+            if row[1:]:
+                width = sum([nest.width(DST) * count(nest.inner) for nest in row])
+                whole = whole._replace(inner=(), run=Loop(width, 1, 1))
+            loops, width, plain = whole.loops, whole.run.size, not (row[1:] or head.conversion)
+            strides, nbytes = lay_out(loops, order_of(loops, DST), width, DST)
+            along, across, rest = passes.sides_of(loops, width)
+            in_lines = min(count(along), count(across)) * width >= LINE and not any(
+                x.dst % LINE for x in along + rest
+            )
+            if plain and width >= STRETCH:
+                streams.append(passes.copy(whole, self._vector, streaming=True))
+            elif (
+                (plain and in_lines and width in TRANSPOSABLE)
+                or stretch(width, loops, DST) < STRETCH
+                or start + nbytes > STAGING_BYTES
+            ):
+                writers += row  # A transpose streams whole lines itself, and parts of lines cannot.
+            else:
+                self._used += nbytes
+                writers += [
+                    redirected(x, DST, start + x.dst_offset - head.dst_offset, strides) for x in row
+                ]
+                staged = as_bits(redirected(whole, SRC, start, strides), width)
+                streams.append(passes.copy(staged, self._vector, streaming=True))
+        return writers, streams
