@@ -17,6 +17,7 @@ set(native primitives/engines/cpu/native)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${native}/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/kernels\\.cpp$")
+file(GLOB_RECURSE kernels ${native}/kernels.cpp)
 
 # threadpoolctl finds the library by this file name.
 nanobind_add_module(_tensor_primitives NOMINSIZE ${sources})
@@ -25,11 +26,20 @@ target_include_directories(_tensor_primitives SYSTEM PRIVATE "${numpy_include}")
 target_compile_options(_tensor_primitives PRIVATE -Wall -Wextra)
 target_link_libraries(_tensor_primitives PRIVATE Threads::Threads)
 
+# Most of the time for each of nanobind's own files goes to the headers that they share.
+if(TARGET nanobind-static)
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
 # Nothing is fused, so that every instruction set gives the same bits.
 function(add_kernels isa)
-  add_library(${isa} OBJECT ${native}/kernels/kernels.cpp)
+  # Versions of CMake put their own -std in different places, and ccache would build for each.
+  unset(CMAKE_CXX_STANDARD)
+  add_library(${isa} OBJECT ${kernels})
+  target_include_directories(${isa} PRIVATE ${native})
   target_compile_definitions(${isa} PRIVATE ISA=${isa})
-  target_compile_options(${isa} PRIVATE -Wall -ffp-contract=off -fno-trapping-math ${ARGN})
+  target_compile_options(${isa} PRIVATE
+    -std=gnu++20 -Wall -ffp-contract=off -fno-trapping-math ${ARGN})
   target_link_libraries(_tensor_primitives PRIVATE ${isa})
 endfunction()
 
