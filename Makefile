@@ -6,15 +6,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 GPU := $(VENV)/gpu
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-# The build folder is kept, so that only what has changed compiles again.
-EDITABLE := SKBUILD_BUILD_DIR=$(VENV)/build $(PIP) --no-build-isolation --editable
+# Installs the dependencies and these extras. Asking pip for '.[extra]' would build once more.
+install-extras = $(BIN)/python -c 'import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
+  print(*project["dependencies"], *(x for extra in sys.argv[1:] for x in project["optional-dependencies"][extra]), \
+  sep="\n")' $1 < pyproject.toml > $@.txt && $(PIP) --requirement $@.txt
 
 TORCH := torch==2.13.0
 CONDA ?= $(firstword $(foreach name,micromamba conda,$(shell command -v $(name))))
-NATIVE := $(shell find memory/interop/native primitives/engines/cpu/native)
+CPU_NATIVE := primitives/engines/cpu/native
+NATIVE := $(shell find memory/interop/native $(CPU_NATIVE) -type f ! -name '*.py*')
+POOL := $(filter %/pool.cpp,$(NATIVE))
+KERNELS := $(filter %/kernels.cpp,$(NATIVE))
+STRICT := -std=c++20 -Wall -Werror -I$(CPU_NATIVE)
 CXX_SOURCES = $(shell find memory primitives benchmarks tests -name '*.[ch]pp' -o -name '*.h')
 
-.PHONY: demo test test-all bench gpu-check package-check lint
+.PHONY: demo test test-all test-clang test-races aarch64-check bench gpu-check package-check lint
 .NOTPARALLEL:
 
 demo: $(VENV)/.built
@@ -28,6 +34,22 @@ test-all: export OCL_ICD_FILENAMES ?= $(abspath $(VENV))/lib/libintelocl.so
 test-all: export PRIMITIVES_TEST_REQUIRE ?= sycl,nvrtc
 test-all: $(VENV)/.built $(VENV)/.with-test $(VENV)/.with-everything
 	$(BIN)/python -m pytest $(ARGS)
+
+# The kernels' tests on a build by Clang, which has an environment of its own.
+test-clang:
+	@$(MAKE) --no-print-directory VENV=$(VENV)/clang CXX=clang++ test ARGS="tests/cpu $(ARGS)"
+	grep 'COMPILER_ID ".*Clang"' $(VENV)/clang/build/CMakeFiles/*/CMakeCXXCompiler.cmake
+
+# The pool under ThreadSanitizer, whose runtime fails to start where addresses vary too widely.
+test-races:
+	@mkdir -p build
+	g++ $(STRICT) -Wextra -O1 -g1 -fsanitize=thread -pthread -I$(dir $(POOL)) \
+	  tests/trust/pool_stress.cpp $(POOL) -o build/pool_stress
+	$(shell setarch -R true 2>/dev/null && echo setarch -R) build/pool_stress
+
+aarch64-check:
+	aarch64-linux-gnu-g++ $(STRICT) -O2 -DISA=portable -c $(KERNELS) -o /dev/null
+	aarch64-linux-gnu-g++ $(STRICT) -O2 -c $(POOL) -o /dev/null
 
 bench: export ONEDNN_PREFIX ?= $(VENV)/onednn
 bench: $(VENV)/.built $(VENV)/.with-pytorch $(if $(CONDA),$(VENV)/onednn)
@@ -76,17 +98,18 @@ $(VENV)/.build-tools: pyproject.toml $(VENV)/.created
 	  print(*backend.get_requires_for_build_editable())')
 	@touch $@
 
+# The build folder is kept, so that only what has changed compiles again.
 $(VENV)/.built: CMakeLists.txt $(NATIVE) $(VENV)/.build-tools
 	@echo "Compiling the extensions, which takes a minute or two the first time."
-	$(EDITABLE) .
+	SKBUILD_BUILD_DIR=$(VENV)/build $(PIP) --no-build-isolation --editable .
 	@touch $@
 
 $(VENV)/.with-%: pyproject.toml | $(VENV)/.built
-	$(EDITABLE) '.[$*]'
+	@$(call install-extras,$*)
 	@touch $@
 
 $(VENV)/.with-everything: pyproject.toml $(VENV)/.with-pytorch | $(VENV)/.built
-	$(EDITABLE) '.[cuda,dask,examples,onnx,sycl,torch]' distributed intel-opencl-rt
+	@$(call install-extras,cuda dask examples onnx sycl torch) distributed expecttest intel-opencl-rt
 	@touch $@
 
 $(VENV)/.with-pytorch: $(VENV)/.created

@@ -110,7 +110,11 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         if row > MAX_WOVEN or loads > MAX_WINDOWS * lanes:
             continue
         ragged = period * row < vector or repeat.size % period > 0
-        calls = count(outer[:-1]) * (1 + ragged) + count(outer) / 20 + periods * (depth > 0) / 32 * (lanes > 1)
+        calls = (
+            count(outer[:-1]) * (1 + ragged)
+            + count(outer) / 20
+            + periods * (depth > 0) / 32 * (lanes > 1)
+        )
         misses = loads * _misses([*outer, repeat, *inside * (lanes == 1)])
         misses += lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
         # Half of the loads straddle two lines, and a store that may not spill is masked.

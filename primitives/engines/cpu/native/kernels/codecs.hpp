@@ -241,7 +241,8 @@ struct SmallFloat {
 #else
     Half h = Half(_mm_slli_epi16(_mm_cvtepi8_epi16(__m128i{load<long long>(src)}), 10 - M));
 #endif
-    if constexpr (E == 4) h &= std::int16_t(~0x4000), h |= (h + 0x80) & 0x4000;  // Only NaN carries.
+    if constexpr (E == 4)
+      h &= std::int16_t(~0x4000), h |= (h + 0x80) & 0x4000;  // Only NaN carries.
     const Floats x = X86(cvtph_ps)(Vec<long long, kVector / 2>(h));
     return E == 4 ? x * 256 : x;
 #endif

@@ -65,10 +65,13 @@ class Converter {
         // The terms are worked out once for the whole batch.
         if (!row || by_row) prepare_terms(row, block.rows, column, n);
         const Loop& batch = c_.batch;
-        const Index together = block.rows == rows.size && n == columns.size ? join_batch(varying) : 1;
+        const Index together =
+            block.rows == rows.size && n == columns.size ? join_batch(varying) : 1;
         for (Index b = 0, each = block.rows; b < batch.size; b += together) {
           block.rows = each * min(together, batch.size - b);
-          packed_ ? pack_and_follow(block) : by_row && !varying ? follow_each_row(block) : follow_or_look_up(block);
+          packed_              ? pack_and_follow(block)
+          : by_row && !varying ? follow_each_row(block)
+                               : follow_or_look_up(block);
           block.src += together * batch.src, block.dst += together * batch.dst;
         }
       }
@@ -78,7 +81,8 @@ class Converter {
   // How many small items of the batch make one chunk. Their terms are repeated for that.
   Index join_batch(bool varying) {
     const Loop &batch = c_.batch, &rows = c_.rows;
-    if (!packed_ || batch.src != rows.size * rows.src || batch.dst != rows.size * rows.dst) return 1;
+    if (!packed_ || batch.src != rows.size * rows.src || batch.dst != rows.size * rows.dst)
+      return 1;
     const Index item = rows.size * c_.columns.size, together = min(kChunk / item, batch.size);
     if (varying) repeat_terms(item, together * item);
     return together;
@@ -87,7 +91,8 @@ class Converter {
   void repeat_terms(Index done, Index count) {
     Work* const all[] = {src_zero_, scale_, dst_zero_};
     for (; done < count; done *= 2)
-      for (Work* terms : all) std::memcpy(terms + done, terms, min(done, count - done) * sizeof(Work));
+      for (Work* terms : all)
+        std::memcpy(terms + done, terms, min(done, count - done) * sizeof(Work));
   }
 
   void follow_each_row(const Block& block) {

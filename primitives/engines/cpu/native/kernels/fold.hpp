@@ -73,13 +73,15 @@ void fold_as(const Transposition& given) {
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* const src = t.src + b * t.batch.src;
     Byte* const dst = t.dst + b * t.batch.dst;
-    const bool continued = Gathers ? b + 1 < t.batch.size && t.batch.dst == rows * width && rows * width >= spill
-                                   : std::uintptr_t(src) + rows * width + spill <= t.src_end;
+    const bool continued =
+        Gathers ? b + 1 < t.batch.size && t.batch.dst == rows * width && rows * width >= spill
+                : std::uintptr_t(src) + rows * width + spill <= t.src_end;
     const Index room = rows * width - (continued ? 0 : spill);
     for (Index next = 0; next < rows; next += height) {
       const Index row = min(next, rows - height);
       for (Index k = 0; t.prefetching && (Dense || Gathers) && k < columns; ++k)
-        prefetch(src, Gathers ? long_rows.offsets[k] + row * itemsize + 4 * kLine : (row + 4 * height) * width + k * kLine);
+        prefetch(src, Gathers ? long_rows.offsets[k] + row * itemsize + 4 * kLine
+                              : (row + 4 * height) * width + k * kLine);
       if constexpr (Dense) {
         if (height * itemsize == kLine && (row + height) * width <= room) {
           tile(std::true_type(), src, dst, row);
