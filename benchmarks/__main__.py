@@ -43,6 +43,13 @@ MODES = {
         lambda options: drawn.draw(options.seed, options.count),
         overall=tuple(drawn.FAMILIES),
     ),
+    "choices": Mode(
+        "the scheduler's choice beside its other candidates, on drawn problems",
+        ("ours",),
+        0.03,
+        3,
+        lambda options: drawn.draw(options.seed, options.count),
+    ),
     "sweep": Mode(
         "what is not drawn, and known cliffs", ("ours", "flat"), 0.045, 3, lambda _: sweep(), 3
     ),
@@ -77,13 +84,14 @@ def _parser() -> argparse.ArgumentParser:
         add("--threads", type=_count, help="for all contenders, in place of their defaults")
         add("--isa", choices=("portable", "avx2", "avx512"), help="cap ours, but not the others")
         add("--markdown", action="store_true", help="print the tables as Markdown")
-        if name == "drawn":
+        if name in ("drawn", "choices"):
             add("--seed", type=int, default=0, help="the same one draws the same (%(default)s)")
             add("--count", type=_count, default=10, help="problems in each family (%(default)s)")
         if mode.problems:
             add("only", nargs="*", metavar="PATTERN", help="a group, name or group/name; may glob")
             add("--skip", action="append", default=[], metavar="PATTERN", help="leave these out")
             add("--list", action="store_true", help="print the cases and stop")
+        if mode.problems and name != "choices":
             add(
                 "--buffers",
                 choices=get_args(Placement),
@@ -152,19 +160,22 @@ def main(arguments: list[str]) -> int:
             print(f"- {name}: left out ({failure.reason})")
         if contest.absent.keys() & OURS or not contest.workers:
             return 1
-        if problems:
+        if problems and options.mode != "choices":
             return 0 if _compare(contest, problems, options) else 1
 
         # These alone load the library into this process.
         if options.isa:
             os.environ["PRIMITIVES_MAX_ISA"] = options.isa
-        from benchmarks import oneshot, overheads
+        from benchmarks import choices, oneshot, overheads
 
+        timing = options.seconds, options.rounds, options.markdown
+        if options.mode == "choices":
+            choices.run(problems, options.threads, *timing)
+            return 0
         if options.mode == "oneshot":
-            timing = options.seconds, options.rounds, options.markdown
             return 0 if oneshot.run(list(contest.versions), options.threads, *timing) else 1
-        overheads.planning(options.seconds, options.rounds, options.markdown)
-        overheads.contention(contest, options.seconds, options.rounds, options.markdown)
+        overheads.planning(*timing)
+        overheads.contention(contest, *timing)
         return 0
 
 

@@ -41,12 +41,14 @@ class Trial:
         # Native contenders hold only addresses, so the buffers must live as long as the trial.
         self._srcs = [allocate(src, problem.placement) for src in problem.srcs]
         self._dsts = [allocate(dst, problem.placement) for dst in problem.dsts]
-        self._ways = contender.ways(problem, self._srcs, self._dsts)
-        self._turns: dict[str, list[list[float]]] = {way: [] for way in self._ways}
+        self.timers = contender.ways(problem, self._srcs, self._dsts)
+        #: Those that are still in the race.
+        self.ways = list(self.timers)
+        self._turns: dict[str, list[list[float]]] = {way: [] for way in self.timers}
         self._checked: dict[str, float] = {}
         self._check(problem)
         leader = self.best().seconds
-        self._turns = {w: [] for w in self._ways if not self._timing(w).is_hopeless_beside(leader)}
+        self.ways = [way for way in self.ways if not self.timing(way).is_hopeless_beside(leader)]
 
     def _check(self, problem: Problem) -> None:
         values = []
@@ -55,7 +57,7 @@ class Trial:
             buffer[:] = model.pack(stored, src.parent)
             values.append(model.seen(stored, src))
         expected = model.solve(problem, values)
-        for way, run in self._ways.items():
+        for way, run in self.timers.items():
             for buffer in self._dsts:
                 buffer.fill(_POISON)
             self._checked[way] = run(1)
@@ -64,22 +66,19 @@ class Trial:
 
     def take_turn(self, seconds: float) -> Timing:
         """Time the ways that are still in the race, and return the leader's figures so far."""
-        for way, turns in self._turns.items():
-            run, share = self._ways[way], seconds / len(self._turns)
-            is_long = self._timing(way).quickest > max(share, _LONG_CALL_SECONDS)
-            turns.append([run(1)] if is_long else sample(run, share))
+        for way in self.ways:
+            run, share = self.timers[way], seconds / len(self.ways)
+            is_long = self.timing(way).quickest > max(share, _LONG_CALL_SECONDS)
+            self._turns[way].append([run(1)] if is_long else sample(run, share))
         leader = self.best()
-        self._turns = {
-            way: turns
-            for way, turns in self._turns.items()
-            if min(map(min, turns)) <= _HOPELESS * leader.seconds
-        }
+        limit = _HOPELESS * leader.seconds
+        self.ways = [way for way in self.ways if min(map(min, self._turns[way])) <= limit]
         return leader
 
     def best(self) -> Timing:
-        return min(map(self._timing, self._turns), key=lambda timing: timing.seconds)
+        return min(map(self.timing, self.ways), key=lambda timing: timing.seconds)
 
-    def _timing(self, way: str) -> Timing:
+    def timing(self, way: str) -> Timing:
         checked, turns = self._checked[way], self._turns[way]
         medians, means = tuple(map(median, turns)), list(map(fmean, turns))
         return Timing(

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from attrs import evolve
 
-from benchmarks import chart, drawn, model
+from benchmarks import chart, choices, drawn, model
 from benchmarks.__main__ import select
 from benchmarks.contenders import load
 from benchmarks.contenders.numpy_peer import NumPy
@@ -162,6 +162,19 @@ def test_library_takes_the_drawn_problems_and_the_cliffs() -> None:
     for problem in drawn.draw(4, 3) + select(sweep(), ["cliffs"]):
         (dst, *_) = operation(problem).init().dsts
         assert dst.dims == problem.dsts[0].dims
+
+
+def test_choices_runs_each_candidate_that_explain_lists(capsys) -> None:
+    problem = reorder("weights", (64, 48, 3, 3), "u8", "ABcd4b16a4b", NCHW)
+    listed = operation(problem).init().explain().count("candidate ")
+    ways = list(Trial(choices.EveryCandidate(None), problem).timers)
+    assert ways == ["chosen", *(f"candidate {rank}" for rank in range(len(ways) - 1))]
+    assert len(ways) > listed > 1
+
+    choices.run([problem, concat("long", (2, [4096, 4096]), "f32")], None, 0.001, 1, False)
+    printed = capsys.readouterr().out
+    assert "On the 1 problems with a choice" in printed
+    assert "long" not in printed
 
 
 def test_only_a_hopeless_peer_loses_its_turns() -> None:

@@ -23,6 +23,12 @@ class Ours(Contender):
             pd = operation(problem).init()
         except primitives.Unimplemented as refusal:
             raise UnsupportedError(str(refusal)) from refusal
+        return {pd.name: self.timer(pd, problem, srcs, dsts)}
+
+    @staticmethod
+    def timer(
+        pd: primitives.PrimitiveDesc, problem: Problem, srcs: list[Array], dsts: list[Array]
+    ) -> Timer:
         inputs = list(map(_argument, problem.srcs, srcs))
         outputs = list(map(_argument, problem.dsts, dsts))
         execute = partial(
@@ -30,7 +36,7 @@ class Ours(Contender):
             inputs if problem.op == "concat" else inputs[0],
             outputs if problem.op == "split" else outputs[0],
         )
-        return {pd.name: timer(execute)}
+        return timer(execute)
 
 
 class OursSplitting(Ours):

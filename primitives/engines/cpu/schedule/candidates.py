@@ -34,9 +34,8 @@ class Candidate(NamedTuple):
     end: int
 
     def __str__(self) -> str:
-        return (
-            f"{' + '.join(dict.fromkeys([x.kernel for x in self.passes])) or 'apart'}: {self.cost}"
-        )
+        kernels = " + ".join(dict.fromkeys([step.kernel for step in self.passes]))
+        return f"{kernels or 'apart'}: {self.cost}"
 
 
 #: Takes one of some candidates, which come cheapest first.
@@ -62,9 +61,8 @@ class TileWork:
             if not nest.conversion and nests[1:] and (not nest.inner or nest.row_bytes <= 16):
                 runs += nest.unrolled()
                 continue
-            chain = self._take(
-                (self._conversions if nest.conversion else self._moves)(nest, self._used)
-            )
+            listing = self._conversions if nest.conversion else self._moves
+            chain = self._take(listing(nest, self._used))
             for i, step in enumerate(chain):
                 if nest.inner or not nests[1:] or (step.kernel == "convert" and not i):
                     first.append(step)
@@ -82,7 +80,8 @@ class TileWork:
         return taken.passes
 
     def _candidate(self, chain: list[Pass], end: int) -> Candidate:
-        staged = end - self._used
+        if not (staged := end - self._used) and len(chain) == 1:
+            return Candidate(chain, chain[0].cost, end)
         lines = Cost(2 * staged / LINE * (1 + (staged > self._l1 // 2)))
         return Candidate(chain, total([lines, *[step.cost for step in chain]]), end)
 
@@ -90,8 +89,8 @@ class TileWork:
         return min(passes.one_pass(nest, self._vector), key=lambda step: step.cost.cycles)
 
     def _may_gain(self, cost: Cost, nbytes: int) -> bool:
-        """Whether two passes that were mere copies would save enough."""
-        least = Cost(2 * nbytes / LINE, 4 * nbytes / self._vector, 0, 2)
+        """Whether two passes of the simplest shuffles would save enough."""
+        least = Cost(2 * nbytes / LINE, 6 * nbytes / self._vector, 4 * nbytes / self._vector, 2)
         return cost.cycles - least.cycles > self._least_saving
 
     def _moves(self, nest: TiledNest, start: int) -> Iterator[Candidate]:
@@ -102,10 +101,10 @@ class TileWork:
         if nest.inner and width < self._vector and self._may_gain(best, width * count(loops)):
             for order in middle_orders(loops):
                 strides, nbytes = lay_out(loops, order, width)
-                halves = [
-                    as_bits(redirected(nest, side, start, strides), width) for side in (DST, SRC)
-                ]
-                yield self._candidate(list(map(self._best, halves)), start + nbytes)
+                first = self._best(as_bits(redirected(nest, DST, start, strides), width))
+                if self._choose or 1.25 * first.cost.cycles < best.cycles:
+                    second = self._best(as_bits(redirected(nest, SRC, start, strides), width))
+                    yield self._candidate([first, second], start + nbytes)
 
     def _conversions(self, nest: TiledNest, start: int) -> Iterator[Candidate]:
         """The tile converts as it lies, or in the order of one side, and moves before or after."""
@@ -119,18 +118,16 @@ class TileWork:
             converting = [passes.convert(redirected(nest, other, start, strides), self._vector)]
             moving = as_bits(redirected(nest, side, start, strides), nest.width(other))
             for moved, _, end in self._moves(moving, start + nbytes):
-                yield self._candidate(
-                    converting + moved if side == SRC else moved + converting, end
-                )
+                chain = converting + moved if side == SRC else moved + converting
+                yield self._candidate(chain, end)
 
     def _of_runs(self, runs: list[TiledNest]) -> list[Pass]:
         """Short runs go together with their neighbours on either side, or else each by itself."""
         chain, vector = [], self._vector
         for side in DST, SRC:
             rows, runs = list(adjoining(runs, side)), []
-            for short, alike in (
-                x for row in rows for x in itertools.groupby(row, lambda x: x.run.size < vector)
-            ):
+            cut = [itertools.groupby(row, lambda x: x.run.size < vector) for row in rows]
+            for short, alike in itertools.chain(*cut):
                 row = list(alike)
                 parts = -(-sum([max(nest.run.size, 4) for nest in row]) // MAX_WOVEN)
                 size = min(-(-len(row) // parts), MAX_WOVEN // 16 if parts > 1 else len(row))
@@ -160,16 +157,14 @@ class TileWork:
         elif len(row) > 4 and self._may_gain(apart, sum(sizes) * row[0].tile):
             # Each run is parted into planes of one element, and one transpose takes them all.
             width = math.gcd(TRANSPOSABLE[-1], *sizes)
-            (_, pitch), nbytes = lay_out(
-                [*row[0].loops, Loop(sum(sizes) // width, 0, 0)], (0, 1), width
-            )
+            loops = *row[0].loops, Loop(sum(sizes) // width, 0, 0)
+            (_, pitch), nbytes = lay_out(loops, (0, 1), width)
 
             def planes(nest: TiledNest, size: int, side: int, before: int) -> Pass:
                 inner = (Loop(size // width, width, width),) * (size > width)
                 nest = nest._replace(inner=inner, run=Loop(width, 1, 1))
-                return self._best(
-                    redirected(nest, side, start + before // width * pitch, (width, pitch))
-                )
+                offset = start + before // width * pitch
+                return self._best(redirected(nest, side, offset, (width, pitch)))
 
             places = zip(row, sizes, itertools.accumulate(sizes, initial=0), strict=False)
             parts = [planes(nest, size, side, before) for nest, size, before in places]
@@ -189,9 +184,8 @@ class TileWork:
             loops, width, plain = whole.loops, whole.run.size, not (row[1:] or head.conversion)
             strides, nbytes = lay_out(loops, order_of(loops, DST), width, DST)
             along, across, rest = passes.sides_of(loops, width)
-            in_lines = min(count(along), count(across)) * width >= LINE and not any(
-                x.dst % LINE for x in along + rest
-            )
+            aligned = not any(loop.dst % LINE for loop in along + rest)
+            in_lines = aligned and min(count(along), count(across)) * width >= LINE
             if plain and width >= STRETCH:
                 streams.append(passes.copy(whole, self._vector, streaming=True))
             elif (
@@ -202,9 +196,8 @@ class TileWork:
                 writers += row  # A transpose streams whole lines itself, and parts of lines cannot.
             else:
                 self._used += nbytes
-                writers += [
-                    redirected(x, DST, start + x.dst_offset - head.dst_offset, strides) for x in row
-                ]
+                origin = start - head.dst_offset
+                writers += [redirected(x, DST, origin + x.dst_offset, strides) for x in row]
                 staged = as_bits(redirected(whole, SRC, start, strides), width)
                 streams.append(passes.copy(staged, self._vector, streaming=True))
         return writers, streams

@@ -87,19 +87,15 @@ class Scheduler:
         figures, streaming, n = self._figures, self._streaming, len(runs)
         rows, width = math.prod(counts), sum(lengths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
+        may_weave = rows * n > _WORTH_A_LOOK and min(lengths) < self._processor.vector
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
             self._builder.begin(counts, tile := 0, rows * width, streaming, slots)
             self._builder.runs(runs)
-        elif (
-            counts[1:]
-            or streaming
-            or (rows * n > _WORTH_A_LOOK and min(lengths) < self._processor.vector)
-        ):
+        elif counts[1:] or streaming or may_weave:
             return False
         else:
-            self._builder.begin(
-                counts, tile := self._tile(rows, width, n), rows * width, False, slots
-            )
+            tile = self._tile(rows, width, n)
+            self._builder.begin(counts, tile, rows * width, False, slots)
             self._builder.row_blocks(*row_blocks(runs, figures.row_block))
         self.groups.append(LoopGroup(counts, tile, ["streaming runs" if streaming else "runs"]))
         return True

@@ -34,12 +34,22 @@ class Pass(NamedTuple):
 
 
 def one_pass(nest: TiledNest, vector: int) -> Iterator[Pass]:
-    """Every way to move a tile's bits."""
+    """The ways to move a tile's bits."""
+    width, tile = nest.run.size, nest.loops
+    along, across, rest = (
+        sides_of(tile, width) if width in TRANSPOSABLE and nest.inner else [[]] * 3
+    )
+    if along and across:
+        loops = [*rest, *along, *across]
+        src, dst = [(x.src, x.size) for x in across], [(x.dst, x.size) for x in along]
+        arguments = nest.as_run(width), loops, loops.index(tile[0]), len(along), len(across)
+        for method, cost in _methods(src, dst, width, vector, rest):
+            yield Pass(_METHODS[method], cost, [nest], "transpose", (*arguments, method))
+        if width <= 4 and min(count(along), count(across)) * width >= LINE // 2:
+            return  # The others take a load for every element or two.
     yield copy(nest, vector)
-    if nest.run.size < vector and (nest.inner or nest.shared[-1][1:3] != (nest.run.size,) * 2):
+    if width < vector and (nest.inner or tile[0][1:3] != (width, width)):
         yield from weaves([nest], vector)
-    if nest.run.size in TRANSPOSABLE and nest.inner:
-        yield from _transposes(nest, vector)
 
 
 def _in_order(loops: Sequence[Loop]) -> list[Loop]:
@@ -100,9 +110,7 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         lanes, periods = -(-row // vector), count(outer) * -(-repeat.size // period)
         if nests[1:]:  # Runs that walk one buffer in step share their loads.
             spans = {(x.src, x.shared[-1].src, x.src_offset // window): x.run.size for x in nests}
-            loads = (
-                sum([windows([(x[1], period)], n, window) for x, n in spans.items()]) + lanes - 1
-            )
+            loads = sum([windows([(x[1], period)], n, window) for x, n in spans.items()], lanes - 1)
         else:
             taken = [(x.src, min(x.size, -(-vector // x.dst))) for x in inside]
             loads = windows([*taken, (repeat.src, period)], widths[0], window)
@@ -110,11 +118,8 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         if row > MAX_WOVEN or loads > MAX_WINDOWS * lanes:
             continue
         ragged = period * row < vector or repeat.size % period > 0
-        calls = (
-            count(outer[:-1]) * (1 + ragged)
-            + count(outer) / 20
-            + periods * (depth > 0) / 32 * (lanes > 1)
-        )
+        calls = count(outer[:-1]) * (1 + ragged) + count(outer) / 20
+        calls += periods / 32 * (depth > 0 and lanes > 1)  # Such rows go 32 at a time.
         misses = loads * _misses([*outer, repeat, *inside * (lanes == 1)])
         misses += lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
         # Half of the loads straddle two lines, and a store that may not spill is masked.
@@ -142,16 +147,6 @@ def sides_of(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list
     return sides[SRC], sides[DST], _in_order(rest)
 
 
-def _transposes(nest: TiledNest, vector: int) -> Iterator[Pass]:
-    width, tile = nest.run.size, nest.loops
-    along, across, rest = sides_of(tile, width)
-    loops = [*rest, *along, *across]
-    src, dst = [(x.src, x.size) for x in across], [(x.dst, x.size) for x in along]
-    arguments = nest.as_run(width), loops, loops.index(tile[0]), len(along), len(across)
-    for method, cost in _methods(src, dst, width, vector, rest) if along and across else ():
-        yield Pass(_METHODS[method], cost, [nest], "transpose", (*arguments, method))
-
-
 def columns(nests: Sequence[TiledNest], side: int, vector: int) -> Iterator[Pass]:
     """Transposes of one-element runs that lie side by side, and are each dense elsewhere."""
     width, (rows,) = nests[0].run.size, nests[0].loops
@@ -175,18 +170,16 @@ def _methods(
         shuffles = vectors * math.log2(min(n, vector // width))
         reads, writes = vectors * overflow(src, n), vectors * overflow(dst, n)
         # A strip that runs along some rows finds their lines again, and one across them does not.
-        for method, misses in enumerate(
-            [reads / 2 + writes / (1 + (n <= 16)), reads / 8 + 2 * writes]
-        ):
+        by_method = reads / 2 + writes / (1 + (n <= 16)), reads / 8 + 2 * writes
+        for method, misses in enumerate(by_method):
             strips = matrices * (1 + (ins if method else outs) / n)
             yield method, Cost(0, 3 * vectors, shuffles, calls + strips / 2, misses)
         if n * width == LINE and reads + writes:
             yield 2, Cost(4 * tiles * n, 7 * vectors, shuffles, calls + tiles / 2)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         rows, planes = (dst, src) if ins < outs else (src, dst)
-        dense = simplified([Loop(n, step, 0) for step, n in rows]) == (
-            Loop(long, short * width, 0),
-        )
+        walked = simplified([Loop(n, step, 0) for step, n in rows])
+        dense = walked == (Loop(long, short * width, 0),)
         lane = LINE if vector == LINE else 16
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n

@@ -43,10 +43,8 @@ def redirected(nest: TiledNest, side: int, start: int, strides: Sequence[int]) -
     def restride(loop: Loop, stride: int) -> Loop:
         return Loop._make((*loop[:side], stride, *loop[side + 1 :]))
 
-    shared = (
-        *[restride(loop, 0) for loop in nest.shared[:-1]],
-        restride(nest.shared[-1], strides[0]),
-    )
+    *outer, rows = nest.shared
+    shared = *[restride(loop, 0) for loop in outer], restride(rows, strides[0])
     inner = tuple(map(restride, nest.inner, strides[1:])) or nest.inner
     if side == SRC:
         return nest._replace(src=STAGING, src_offset=start, shared=shared, inner=inner)
