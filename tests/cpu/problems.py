@@ -62,8 +62,10 @@ def pixels(rng):
     """Some channels of 8-bit pixels, to planes of floats or to other bytes."""
     step, count = rng.randint(2, 5), _side(rng, 20_000) + 1
     dims = rng.randint(1, step), count
-    src = MemoryDesc(dims, rng.choice(("u8", "u8", "s8")), (1, step))
-    target = rng.choice(_COMMON)
+    mirrored = rng.random() < 0.3
+    strides, offset = ((1, -step), (count - 1) * step) if mirrored else ((1, step), 0)
+    src = MemoryDesc(dims, rng.choice(("u8", "u8", "s8")), strides, offset=offset)
+    target = rng.choice([*_COMMON, *["f32"] * len(_COMMON)])
     dst = MemoryDesc(dims, target, "ba" if _itemsize(target) == 1 else "ab")
     return ReorderDesc(src, dst, src_quant=_quant(rng, dims), dst_quant=_quant(rng, dims))
 

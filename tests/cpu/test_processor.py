@@ -116,7 +116,7 @@ def test_the_floating_point_mode_changes_no_result_and_is_left_as_it_was(bits):
 
             usual, changed = values.astype(np.float32), mode({bits})
             assert values.astype(np.float32).tobytes() != usual.tobytes(), "NumPy must feel it"
-            results = [op.init(engine).build().execute(x) for engine, _ in ENGINES.values()]
+            results = [op.init(engine).build().execute(x) for engine, *_ in ENGINES.values()]
             assert mode() == changed
             mode({bits})
             for result in results:

@@ -106,9 +106,7 @@ def test_the_measure_sees_a_small_leak():
         assert growth(lambda: ctypes.CDLL(None).malloc(16), 1000, 0)[1] > 8000
 
 
-def test_shapes_leave_nothing_behind(monkeypatch):
-    # Small caches, since how full they happen to be would hide a leak.
-    monkeypatch.setattr("memory.memory._MAX_DESCRIBED", 8)
+def test_shapes_leave_nothing_behind():
     shapes = itertools.product(range(2, 70), range(2, 50), range(2, 40))
 
     def new_shape():
@@ -127,6 +125,7 @@ def test_shapes_leave_nothing_behind(monkeypatch):
                 new_shape()
             cache.clear()
             trigger.cache_clear()
+            MemoryDesc._strided.cache_clear()
 
         blocks, nbytes, *references = growth(many_shapes, SHAPES // 500, warm_up=6)
     finally:

@@ -82,8 +82,8 @@ class TileWork:
     def _candidate(self, chain: list[Pass], end: int) -> Candidate:
         if not (staged := end - self._used) and len(chain) == 1:
             return Candidate(chain, chain[0].cost, end)
-        lines = Cost(2 * staged / LINE * (1 + (staged > self._l1 // 2)))
-        return Candidate(chain, total([lines, *[step.cost for step in chain]]), end)
+        more = Cost(2 * staged / LINE * (1 + (staged > self._l1 // 2)), calls=3 * len(chain[1:]))
+        return Candidate(chain, total([more, *[step.cost for step in chain]]), end)
 
     def _best(self, nest: TiledNest) -> Pass:
         return min(passes.one_pass(nest, self._vector), key=lambda step: step.cost.cycles)
@@ -149,7 +149,9 @@ class TileWork:
         start, other = self._used, SRC + DST - side
         kinds = {(nest.run, nest.shared[-1]): nest for nest in row}
         costs = {kind: self._best(nest).cost for kind, nest in kinds.items()}
-        yield Candidate([], apart := total([costs[x.run, x.shared[-1]] for x in row]), start)
+        again = Cost((len(row) - 1) * row[0].tile * min(abs(row[0].shared[-1][side]) / LINE, 1))
+        apart = total([again, *[costs[x.run, x.shared[-1]] for x in row]])
+        yield Candidate([], apart, start)
         single = list(passes.weaves(row, self._vector)) if side == DST else []
         width, sizes = row[0].run.size, [nest.run.size for nest in row]
         if width in TRANSPOSABLE and all(x.shared[-1][other] == x.run.size == width for x in row):

@@ -16,9 +16,9 @@ WAYS, PAGE = 8, 4096
 
 
 class Cost(NamedTuple):
-    """The lines of the tensors themselves are left out, since every candidate touches them."""
+    """The first touch of the tensors' own lines is left out, since every candidate has it."""
 
-    #: Lines of the staging buffer that are written or read. In L2 they count twice.
+    #: Lines that are touched again, or in the staging buffer. In L2 those count twice.
     lines: float = 0
     #: Loads and stores.
     moves: float = 0

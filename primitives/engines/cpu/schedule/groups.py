@@ -62,7 +62,7 @@ class Scheduler:
         traffic = sum([desc.size * desc.dtype.itemsize for desc in plan.srcs + plan.dsts])
         self._streaming = traffic > (least := self._figures.streaming) and 8 * plan.nbytes > least
         # A tile is a part of L2, but small enough to leave tiles for every thread.
-        self._large = min(processor.l2 // 8, max(traffic // 24, processor.l1 * 2 // 3))
+        self._large = min(processor.l2 // 4, max(traffic // 24, processor.l1 * 2 // 3))
         # Reading and streaming take turns, and only short turns overlap.
         self._small = processor.l1 // 4 if self._streaming else self._large
 

@@ -19,7 +19,7 @@ from primitives.plan.loops import ONCE, count, simplified
 TRANSPOSABLE, MAX_WOVEN = (1, 2, 4, 8, 16), 16 * LINE
 #: In the order of the native `Method`.
 _METHODS = "transpose along dst", "transpose along src", "transpose buffered", "transpose folded"
-_MAX_LISTED = 512
+_MAX_LISTED, _BYTES = 512, (DataType.u8, DataType.s8)
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 
 
@@ -123,7 +123,8 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         misses = loads * _misses([*outer, repeat, *inside * (lanes == 1)])
         misses += lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
         # Half of the loads straddle two lines, and a store that may not spill is masked.
-        moves = periods * (lanes + 1.5 * loads + 4 * (row < vector and repeat.dst != row))
+        gaps = row < vector and repeat.dst != row
+        moves = periods * (lanes + 1.5 * loads + 2 * (1 + (vector < LINE)) * gaps)
         cost = Cost(0, moves, periods * loads, 2 * lanes * calls, periods * misses)
         runs, order = [nest.as_run(nest.run.size) for nest in nests], around + inside
         yield Pass("weave", cost, nests, "weave", (runs, order, order.index(tile[0]), depth))
@@ -171,9 +172,10 @@ def _methods(
         reads, writes = vectors * overflow(src, n), vectors * overflow(dst, n)
         # A strip that runs along some rows finds their lines again, and one across them does not.
         by_method = reads / 2 + writes / (1 + (n <= 16)), reads / 8 + 2 * writes
-        for method, misses in enumerate(by_method):
+        for method, (crossed, misses) in enumerate(zip((src, dst), by_method, strict=True)):
             strips = matrices * (1 + (ins if method else outs) / n)
-            yield method, Cost(0, 3 * vectors, shuffles, calls + strips / 2, misses)
+            unforeseen = vectors * (abs(crossed[-1][0]) > 8 * LINE) / 2  # By the prefetcher.
+            yield method, Cost(unforeseen, 3 * vectors, shuffles, calls + strips / 2, misses)
         if n * width == LINE and reads + writes:
             yield 2, Cost(4 * tiles * n, 7 * vectors, shuffles, calls + tiles / 2)
     if short * width < LINE and (vector == LINE or long * width >= 16):
@@ -202,7 +204,9 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     n, batch = count(outer) * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
     vectors, gaps = n * row.size * 4 / vector, [rows[k] != row.size * run[k] for k in (SRC, DST)]
     moves = 2 * vectors + n * (3 * any(gaps) if row.size >= 16 else 5 * sum(gaps))
-    moves += sum([n * (2 * row.size + 10) for k in (SRC, DST) if row[k] != run[k]])
+    spaced = source in _BYTES and target is DataType.f32 and abs(row.src) in (3, 4)
+    if row.dst != run.dst or by_column or row.size < 64 or not (spaced and vector > 16):
+        moves += sum([n * (2 * row.size + 10) for k in (SRC, DST) if row[k] != run[k]])
     if by_row or by_column:
         terms = count(outer) * (rows.size if by_row else 1) * (row.size if by_column else 6)
         moves += 3 * vectors + terms / batch

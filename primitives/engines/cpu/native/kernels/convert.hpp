@@ -1,6 +1,8 @@
 // Feeds a conversion of any strides to the row kernels, in chunks whose buffers stay in L1.
 #pragma once
 
+#include <cstdlib>
+
 #include "detour.hpp"
 #include "from_bytes.hpp"
 #include "routes.hpp"
@@ -38,8 +40,12 @@ class Converter {
   void run() {
     const Loop &rows = c_.rows, &columns = c_.columns;
     const bool by_row = scaled(rows), by_column = scaled(columns);
-    // Short or scattered rows are laid end to end first.
-    packed_ = columns.size < kShortestRow || columns.src != in_ || columns.dst != out_ ||
+    spaced_ = kVector > 16 && (c_.from == Type::u8 || c_.from == Type::s8) && c_.to == Type::f32 &&
+              !by_column && columns.size >= kLongRow &&
+              (std::abs(columns.src) == 3 || std::abs(columns.src) == 4);
+    // Other rows that are short or scattered are laid end to end first.
+    packed_ = columns.size < kShortestRow || (columns.src != in_ && !spaced_) ||
+              columns.dst != out_ ||
               (columns.size < kLongRow && rows.src == columns.size * in_ &&
                rows.dst == columns.size * out_);
     const bool varying = by_column || (by_row && packed_);
@@ -103,6 +109,12 @@ class Converter {
   }
 
   void follow_or_look_up(const Block& block) {
+#if defined(__AVX2__)
+    if (spaced_)
+      return (terms_ == Terms::uniform
+                  ? from_spaced<Terms::uniform>
+                  : from_spaced<Terms::scale_only>)(c_.from, block, c_.columns.src, affine());
+#endif
     const auto compute = [&](const Block& values) { follow(values); };
     if (terms_ == Terms::varying || in_ != 1 ||
         !try_from_bytes(c_, *route_, terms_, block, affine(), compute))
@@ -220,7 +232,7 @@ class Converter {
   const Index in_, out_;
   Terms terms_ = Terms::uniform;
   const Route* route_;
-  bool packed_, lost_ = false;
+  bool spaced_, packed_, lost_ = false;
   Index first_term_ = 0;
   alignas(kLine) Work src_zero_[kTerms], scale_[kTerms], dst_zero_[kTerms];
   Packed packed_in_, packed_out_;

@@ -7,6 +7,45 @@
 namespace primitives {
 namespace {
 
+#if defined(__AVX2__)
+
+// Bytes that lie 3 or 4 apart, forwards or backwards, as a channel of an image does, to f32. Half
+// a vector at either end of some elements holds them all, and the shuffle that widens them picks.
+template <class From, Terms terms>
+NOINLINE void spaced_kernel(const Block& block, Index step, const Affine& affine) {
+  constexpr Index kHalf = kVector / 2;
+  constexpr int shift = std::is_signed_v<From> ? 24 : 0;  // It comes down with its sign.
+  const Index first = step < 0 ? 1 - kHalf : 0, last = (kFloats - 1) * step + 1 - kHalf - first;
+  Bits picks;
+  for (int k = 0; k < kFloats; ++k)
+    picks[k] = (0x80808000 | (k * step + (2 * k < kFloats ? -first : kHalf - last))) << shift;
+  const Formula<float, Floats, terms> formula(affine);
+  each_row(block, [=, n = block.n](Byte* dst, const Byte* src) LAMBDA {
+    cover<4 * kFloats, 4>(n, dst, [&](Index i) LAMBDA {
+      UNROLL for (int v = 0; v < 4 * kFloats; v += kFloats) {
+        const Byte *at = src + (i + v) * step, *low = at + first, *high = at + last;
+#if defined(__AVX512VBMI__)
+        const auto both =
+            _mm512_inserti64x4(_mm512_castsi256_si512(load<__m256i>(low)), load<__m256i>(high), 1);
+        const auto x =
+            _mm512_maskz_permutexvar_epi8(0x1111111111111111u << shift / 8, __m512i(picks), both);
+#else
+        const auto x = pick(load_lanes([&](int k) { return k ? high : low; }), Vec<Byte>(picks));
+#endif
+        store(dst + 4 * (i + v), formula(__builtin_convertvector(Ints(x) >> shift, Floats), 0));
+      }
+    });
+  });
+}
+
+template <Terms terms>
+void from_spaced(Type from, const Block& block, Index step, const Affine& affine) {
+  (from == Type::u8 ? spaced_kernel<std::uint8_t, terms>
+                    : spaced_kernel<std::int8_t, terms>)(block, step, affine);
+}
+
+#endif
+
 #if defined(__AVX512VBMI__)
 
 // From bytes there are only 256 answers, and four registers hold one byte of each.

@@ -135,7 +135,7 @@ template <class To>
 void pack_kernel(const Block& block, const Affine& affine) {
   constexpr int vectors = 4 / sizeof(To);
   if (block.n < vectors * kFloats) return scalar_kernel<std::int32_t, To>(block, affine);
-  each_row(block, [n = block.n](Byte* dst, const Byte* src) LAMBDA {
+  each_row(block, [&, n = block.n](Byte* dst, const Byte* src) LAMBDA {
     cover<vectors * kFloats, 4>(n, src, [&](Index i) LAMBDA {
       Ints words[vectors];
       UNROLL for (int v = 0; v < vectors; ++v) words[v] = load<Ints>(src + 4 * i + v * kVector);
