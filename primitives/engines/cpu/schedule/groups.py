@@ -87,7 +87,7 @@ class Scheduler:
         figures, streaming, n = self._figures, self._streaming, len(runs)
         rows, width = math.prod(counts), sum(lengths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
-        may_weave = rows * n > _WORTH_A_LOOK and min(lengths) < self._processor.vector
+        may_weave = rows > max(_WORTH_A_LOOK / n, 256) and min(lengths) < self._processor.vector
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
             self._builder.begin(counts, tile := 0, rows * width, streaming, slots)
             self._builder.runs(runs)
