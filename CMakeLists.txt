@@ -21,7 +21,7 @@ file(GLOB_RECURSE kernels ${native}/kernels.cpp)
 
 # threadpoolctl finds the library by this file name.
 nanobind_add_module(_tensor_primitives NOMINSIZE ${sources})
-target_include_directories(_tensor_primitives PRIVATE ${native})
+target_include_directories(_tensor_primitives PRIVATE ${native} memory/interop/native)
 target_include_directories(_tensor_primitives SYSTEM PRIVATE "${numpy_include}")
 target_compile_options(_tensor_primitives PRIVATE -Wall -Wextra)
 target_link_libraries(_tensor_primitives PRIVATE Threads::Threads)

@@ -109,6 +109,12 @@ class MemoryDesc:
         desc._derive(dims, dtype, strides, blocks, offset)
         return desc
 
+    @classmethod
+    def _lowest(cls, dims: Ints, dtype: DataType, strides: Ints, blocks: Blocks) -> MemoryDesc:
+        """The same, at the least offset that its strides allow."""
+        first = footprints.reach(outer_dims(dims, blocks), strides, 1)[0] if min(strides) < 0 else 0
+        return cls._of(dims, dtype, strides, blocks, -first)
+
     def _derive(
         self, dims: Ints, dtype: DataType, strides: Ints, blocks: Blocks, offset: int
     ) -> None:

@@ -74,7 +74,13 @@ class Memory:
             device=device,
             _guard=guard,
             # All that native code reads of an argument, for the price of one attribute.
-            _argument=(desc, buffer, desc.offset * desc.dtype.itemsize, guard),
+            _argument=(
+                desc._structure,
+                desc.dtype.numpy,
+                buffer,
+                desc.offset * desc.dtype.itemsize,
+                guard,
+            ),
         )
 
     @classmethod

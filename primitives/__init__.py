@@ -27,6 +27,7 @@ from primitives.ops.split import SplitDesc
 from primitives.problem.placements import Placement
 from primitives.runtime.bound import Bound
 from primitives.runtime.primitive import Primitive
+from primitives.runtime.sequences import sequence
 
 __all__ = [
     "AssembleDesc",
@@ -54,6 +55,7 @@ __all__ = [
     "plan",
     "register_implementation",
     "reorder",
+    "sequence",
     "set_num_threads",
     "set_parallel_for",
     "stack",

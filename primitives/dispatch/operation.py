@@ -6,12 +6,12 @@ import functools
 import inspect
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
 
 from memory import MemoryDesc, Quantization
-from memory.common.checks import Array
+from memory.common.checks import Array, Ints, IntsLike
 from primitives import log
 from primitives.dispatch.caching import cache
 from primitives.dispatch.primitive_desc import PrimitiveDesc
@@ -21,12 +21,15 @@ from primitives.plan import Action, Scales
 from primitives.problem.arithmetic import QuantLike, read_arithmetic, read_quantizations
 from primitives.problem.placements import Placement, require_placements
 from primitives.problem.problem import Problem
+from primitives.problem.runtime_dims import RuntimeDims, Tie, read_runtime_dims
 from primitives.problem.validation import read_descs, require_writable
 
 _NO_SCALES = Scales(), Scales()
+_FIXED: Ints = ()
 _default_engine = functools.cache(get_engine)
 _trusted: set[type] = set()
 
+_Choices: TypeAlias = Sequence[type[PrimitiveDesc]]
 Class = TypeVar("Class", bound=type)
 
 
@@ -141,20 +144,40 @@ class OpDesc:
             return _NO_SCALES
         return arithmetic.src_scales[box.src], arithmetic.dst_scales[box.dst]
 
-    def init(self, engine: Engine | str | None = None) -> PrimitiveDesc:
-        """The primitive descriptor of the first implementation that accepts the problem."""
+    def _ties(self) -> tuple[Tie, int | None]:
+        """How its tensors' sizes hang together in a run-time dim, and its axis if it has one.
+
+        An operation has run-time dims once it says this, if its placements follow its tensors.
+        """
+        raise Unimplemented(f"{self.name} has no run-time dims")
+
+    def init(
+        self, engine: Engine | str | None = None, *, runtime_dims: IntsLike | SupportsIndex = _FIXED
+    ) -> PrimitiveDesc:
+        """The primitive descriptor of the first implementation that accepts the problem.
+
+        In `runtime_dims` each call has its own sizes, up to the described ones. Its strides are
+        its own too, in those dims and in all that lie outside them in memory, except a stride of 1.
+        """
         engine = _default_engine() if engine is None else read_engine(engine)
         try:
-            key: tuple[object, ...] = engine, type(self), self.implementations, self._problem
+            problem = self._problem
         except AttributeError:
             raise TypeError(f"the constructor of {self.name} has not called describe()") from None
+        dims = _FIXED
+        if runtime_dims is not _FIXED:
+            dims = read_runtime_dims(runtime_dims, self.srcs[0].ndim)
+        key: tuple[object, ...] = engine, type(self), self.implementations, problem._key, dims
         pd: PrimitiveDesc | None = cache._get(key)
         if pd is not None:
             pd = pd._for(self)
             if log.on:
                 log.report("cache hit", pd, "nothing to plan")
             return pd
-        pd = self._dispatch(engine, self.implementations)
+        start = time.perf_counter()
+        pd = self._dispatch(engine, self.implementations, dims)
+        if log.on:
+            log.report("create", pd, f"planned in {log.duration(time.perf_counter() - start)}")
         # A kernel of an implementation's own may have taken in scale values, which the key lacks.
         quantizes = self._problem.arithmetic and any(self.src_quant + self.dst_quant)
         if not (quantizes and pd._has_own_kernel):
@@ -163,14 +186,40 @@ class OpDesc:
             cache._put(key, pd._for(None), len(self.srcs) + len(self.dsts) + steps)
         return pd
 
-    def _dispatch(
-        self, engine: Engine, implementations: Iterable[type[PrimitiveDesc]]
-    ) -> PrimitiveDesc:
-        start = time.perf_counter() if log.on else None
+    def _dispatch(self, engine: Engine, choices: _Choices, dims: Ints = ()) -> PrimitiveDesc:
+        """With run-time dims it plans the tight form, and the loose one too if that differs."""
+        if not dims:
+            return self._first(engine, choices, dims)
+        if "runtime_dims" not in engine.takes:
+            raise Unimplemented(f"engine {engine.name!r} does not take run-time dims")
+        runtime = RuntimeDims(self._problem, dims, *self._ties())
+        pd, loose = (
+            self._over(runtime.tight)._first(engine, choices, dims),
+            self._over(runtime.loose),
+        )
+        runtime.placements, pd._runtime = loose._problem.placements, runtime
+        if loose._problem != pd.op._problem:
+            pd._loose = loose._first(
+                engine, [*dict.fromkeys([*choices, *self.implementations])], dims
+            )._for(None)
+        return pd._for(self)
+
+    def _over(self, tensors: tuple[MemoryDesc, ...]) -> Self:
+        """The same operation on other forms of its tensors."""
+        twin, count, problem = object.__new__(type(self)), len(self.srcs), self._problem
+        vars(twin).update(vars(self), srcs=tensors[:count], dsts=tensors[count:])
+        boxes = tuple(twin.placements())
+        posed = Problem(twin.srcs, twin.dsts, problem.parameters, boxes, problem.arithmetic)
+        vars(twin).update(_problem=posed)
+        return twin
+
+    def _first(self, engine: Engine, choices: _Choices, runtime_dims: Ints) -> PrimitiveDesc:
         refusals: list[tuple[str, str]] = []
-        for implementation in implementations:
+        for implementation in choices:
             pd = implementation(self, engine)
             try:
+                if runtime_dims:
+                    pd._open(runtime_dims)
                 pd.init()
             except Unimplemented as refusal:
                 refusals.append((pd.name, str(refusal)))
@@ -178,8 +227,6 @@ class OpDesc:
                     log.report("refuse", pd, str(refusal))
                 continue
             pd._accept(tuple(refusals), trust=type(self) in _trusted and implementation in _trusted)
-            if start is not None:
-                log.report("create", pd, f"planned in {log.duration(time.perf_counter() - start)}")
             return pd
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in refusals)
         reasons = reasons or " its `implementations` are empty"

@@ -5,14 +5,18 @@ from __future__ import annotations
 import abc
 import operator
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from memory import MemoryDesc, Scratchpad
+from memory.common.checks import Ints
 from primitives import log
 from primitives.engine import Engine, Kernel
+from primitives.errors import Unimplemented
 from primitives.plan import Nest, Plan, RunTable
-from primitives.plan.check import checked, quant_columns, trusted
+from primitives.plan.check import checked, fixed, quant_columns, trusted
+from primitives.plan.formulas import Values
+from primitives.problem.runtime_dims import RuntimeDims
 from primitives.runtime.compiled import Compiled
 from primitives.runtime.primitive import Primitive
 
@@ -28,6 +32,8 @@ class PrimitiveDesc(abc.ABC):
 
     #: The implementation's name, for messages.
     name: ClassVar[str]
+    #: What it takes beyond fixed problems: `"runtime_dims"`. Every class says so for itself.
+    takes: ClassVar[Collection[str]] = ()
     #: The `OpDesc` that it implements.
     op: Any
     engine: Engine
@@ -37,10 +43,16 @@ class PrimitiveDesc(abc.ABC):
     plan: Plan | None = None
     #: The name and the reason of each implementation that refused ahead of this one.
     refusals: tuple[tuple[str, str], ...] = ()
+    #: The dims in which each call has its own sizes.
+    runtime_dims: Ints = ()
+    _runtime: RuntimeDims | None = None
+    #: With run-time dims, the decisions for a call whose strides break the described pattern.
+    _loose: PrimitiveDesc | None = None
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = getattr(cls, "name", cls.__name__)
+        cls.takes = vars(cls).get("takes", ())
 
     def __init__(self, op: Any, engine: Engine) -> None:
         self.op = op
@@ -57,7 +69,9 @@ class PrimitiveDesc(abc.ABC):
         """Make `steps` the plan. Only `init` may do so."""
         if self.scratchpad._sealed:
             raise ValueError(f"the plan of {self.name!r} is sealed: only its init() may emit steps")
-        self.plan = Plan(self.op.srcs, self.op.dsts, tuple(steps), self.scratchpad)
+        self.plan = Plan(
+            self.op.srcs, self.op.dsts, tuple(steps), self.scratchpad, self.runtime_dims
+        )
 
     def create_kernel(self) -> Kernel:
         """Compile the plan. An implementation with a kernel of its own returns that here."""
@@ -87,15 +101,19 @@ class PrimitiveDesc(abc.ABC):
 
     def build(self) -> Primitive:
         """The executable primitive."""
+        op = self.op
         if not self._compiled:
-            start = time.perf_counter() if log.on else None
-            kernel, own = self.create_kernel(), self._has_own_kernel
-            self._compiled.append(Compiled(self.engine, self.plan, self.scratchpad, kernel, own))
-            if start is not None:
+            start = time.perf_counter()
+            loose = self._loose._for(op)._compile() if self._loose else None
+            self._compiled.append(self._compile(loose))
+            if log.on:
                 elapsed = log.duration(time.perf_counter() - start)
                 log.report("build", self, f"compiled in {elapsed}")
-        op = self.op
         return Primitive(self, self._compiled[0], op._problem, op._quant_params, op.many_dsts)
+
+    def _compile(self, loose: Compiled | None = None) -> Compiled:
+        kernel, own = self.create_kernel(), self._has_own_kernel
+        return Compiled(self.engine, self.plan, self.scratchpad, kernel, own, self._runtime, loose)
 
     def decisions(self) -> Sequence[str]:
         """Lines for `explain()` on what is particular to this implementation."""
@@ -107,6 +125,7 @@ class PrimitiveDesc(abc.ABC):
         lines = [
             *_numbered("src", self.srcs),
             *_numbered("dst", self.dsts),
+            *self._on_runtime_dims(),
             *(f"{name} refused: {reason}" for name, reason in self.refusals),
             *self.decisions(),
             *_numbered("plan step", steps),
@@ -114,6 +133,17 @@ class PrimitiveDesc(abc.ABC):
             f"scratchpad: {self.scratchpad}",
         ]
         return "\n  ".join([f"{self.op.name}: {self.name}, on {self.engine.name}", *lines])
+
+    def _on_runtime_dims(self) -> Iterator[str]:
+        if self.runtime_dims:
+            yield f"run-time dims {self.runtime_dims}: each call fills in the numbers marked *"
+        if self._loose:
+            yield f"a call whose strides break the described pattern goes to {self._loose.name}"
+
+    def _open(self, runtime_dims: Ints) -> None:
+        if "runtime_dims" not in self.takes:
+            raise Unimplemented("it does not take run-time dims")
+        self.runtime_dims = runtime_dims
 
     @property
     def _has_own_kernel(self) -> bool:
@@ -129,11 +159,13 @@ class PrimitiveDesc(abc.ABC):
 
     def _checked(self, plan: Plan) -> Plan:
         """Against the operation's own tensors, whatever the plan claims to be for."""
-        plan = checked(Plan(self.srcs, self.dsts, plan.steps, self.scratchpad))
+        plan = Plan(self.srcs, self.dsts, plan.steps, self.scratchpad, self.runtime_dims)
+        # With run-time dims, each call's own plan is checked too.
+        described = fixed(plan, Values()) if self.runtime_dims else checked(plan)
         held = 0 if self.op._quant_params is None else self.op._quant_params.shape[1]
-        if (read := quant_columns(plan)) > held:
+        if (read := quant_columns(described)) > held:
             raise ValueError(f"the plan reads {read} columns of scales, but there are {held}")
-        return plan
+        return plan if self.runtime_dims else described
 
     def _for(self, op: Any) -> Self:
         """The same decisions for an operation with the same key."""
@@ -143,7 +175,8 @@ class PrimitiveDesc(abc.ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The receiver decides anew, with its own implementations and for its own processor.
-        return operator.methodcaller("init", self.engine), (self.op,)
+        dims = {"runtime_dims": self.runtime_dims} if self.runtime_dims else {}
+        return operator.methodcaller("init", self.engine, **dims), (self.op,)
 
     def __str__(self) -> str:
         return f"{self.op} ({self.name}, on {self.engine.name})"

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple, SupportsIndex
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, NamedTuple, Protocol, SupportsIndex
 
 import numpy as np
 
@@ -16,13 +16,17 @@ from primitives.engine.discovery import load_engine
 from primitives.engine.stream import HostStream, Stream, require_stream
 from primitives.errors import EngineUnavailable
 from primitives.plan import Plan
-from primitives.plan.check import checked
+from primitives.plan.check import checked, fixed, is_trusted
+from primitives.plan.formulas import Values, layouts
+
+_KEPT_SIZES = 64
 
 
 class Call(NamedTuple):
     """The arguments of one execution, checked. Nothing that it writes overlaps anything else.
 
-    Each has its descriptor's dims and layout, at an offset of its own: see `Memory.origin`.
+    Each has its descriptor's dims and layout, at an offset of its own: see `Memory.origin`. With
+    run-time dims, each one's `desc` has its own sizes and strides.
     """
 
     srcs: Sequence[Memory]
@@ -63,6 +67,48 @@ class Kernel(abc.ABC):
         return []
 
 
+class SizedKernel(Kernel):
+    """Run-time dims for an engine that takes fixed plans: it compiles one for each new layout."""
+
+    def __init__(self, engine: Engine, plan: Plan) -> None:
+        self._kernel = functools.lru_cache(_KEPT_SIZES)(
+            lambda layouts: engine.compile(fixed(plan, Values(layouts)))
+        )
+        self._described = self._kernel(())
+        vars(self)["needs_scratchpad"] = self._described.needs_scratchpad
+
+    def _for(self, call: Call) -> Kernel:
+        return self._kernel(layouts([x.desc for x in (*call.srcs, *call.dsts)]))
+
+    def run(self, call: Call) -> None:
+        self._for(call).run(call)
+
+    def bind(self, call: Call) -> Callable[[], None]:
+        return self._for(call).bind(call)
+
+    def finish(self, call: Call) -> None:
+        self._for(call).finish(call)
+
+    def parts(self, call: Call, n: int) -> Sequence[Callable[[], None]]:
+        return self._for(call).parts(call, n)
+
+    def describe(self) -> list[str]:
+        return self._described.describe()
+
+
+class Launch(Protocol):
+    """What `bind` returns where a kernel needs no interpreter."""
+
+    def __call__(self) -> None: ...
+
+    @staticmethod
+    def join(launches: tuple[Any, ...], /) -> Launch:
+        """One that runs them all in order."""
+
+    def c_call(self, takes_buffers: bool, /) -> tuple[int, int]:
+        """The addresses of a C function that runs it, and of that function's context."""
+
+
 class Engine(abc.ABC):
     """Runs plans on one device, and knows no operation. The defaults suit host memory."""
 
@@ -72,15 +118,23 @@ class Engine(abc.ABC):
     device: str = HOST
     #: The `device` that `get_engine` was given.
     index: int = 0
+    #: What it takes beyond fixed plans: `"runtime_dims"`. A class that defines `compile` says anew.
+    takes: ClassVar[Collection[str]] = ()
+    #: Whether `compile` takes the formulas themselves, and not a fixed plan for each call's sizes.
+    _fills_formulas: ClassVar[bool] = False
+    _native: ClassVar[type[Launch]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = getattr(cls, "name", cls.__name__)
         # Checking here, once for all engines, spares each of them from trusting a plan's author.
         if (unchecked := vars(cls).get("compile")) is not None:
+            cls.takes, fills = vars(cls).get("takes", ()), vars(cls).get("_fills_formulas")
 
             @functools.wraps(unchecked)
             def compile(self: Engine, plan: Plan) -> Kernel:
+                if getattr(plan, "runtime_dims", ()) and not (fills and is_trusted(plan)):
+                    return SizedKernel(self, plan)
                 return unchecked(self, checked(plan))  # type: ignore[no-any-return]
 
             cls.compile = compile  # type: ignore[method-assign]

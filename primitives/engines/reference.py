@@ -16,6 +16,7 @@ class ReferenceEngine(Engine):
     """Slow and plain. Every other engine must give the same bits."""
 
     name = "reference"
+    takes = ("runtime_dims",)
 
     def compile(self, plan: Plan) -> Kernel:
         return ReferenceKernel(plan)

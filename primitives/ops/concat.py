@@ -17,6 +17,7 @@ from primitives.ops.impl.simple import SimpleConcat
 from primitives.ops.split import SplitDesc
 from primitives.problem.arithmetic import QuantLike
 from primitives.problem.placements import Placement, SideBySide, offsets_along
+from primitives.problem.runtime_dims import Tie, summed
 from primitives.problem.validation import read_descs, require_dims, require_writable
 
 
@@ -89,6 +90,9 @@ class ConcatDesc(OpDesc):
 
     def placements(self) -> Iterator[Placement]:
         return iter(SideBySide(self.srcs, self.axis, gathers=True))
+
+    def _ties(self) -> tuple[Tie, int]:
+        return functools.partial(summed, self.axis, len(self.srcs)), self.axis
 
     def inverse(self, dsts: Iterable[MemoryDesc] | None = None) -> SplitDesc:
         """The split that undoes this concat, and so its gradient.

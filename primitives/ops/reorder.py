@@ -8,6 +8,7 @@ from memory import MemoryDesc, Quantization
 from primitives.dispatch.operation import OpDesc, trusted
 from primitives.ops.impl.general import General
 from primitives.problem.placements import Placement
+from primitives.problem.runtime_dims import Tie, alike
 from primitives.problem.validation import read_descs, require_dims
 
 
@@ -34,3 +35,6 @@ class ReorderDesc(OpDesc):
         dims = self.srcs[0].dims
         origin = (0,) * len(dims)
         yield Placement(0, 0, dims, origin, origin)
+
+    def _ties(self) -> tuple[Tie, None]:
+        return alike, None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
@@ -13,6 +14,7 @@ from primitives.ops.impl.general import General
 from primitives.ops.impl.simple import SimpleSplit
 from primitives.problem.arithmetic import QuantLike
 from primitives.problem.placements import Placement, SideBySide, offsets_along
+from primitives.problem.runtime_dims import Tie, summed
 from primitives.problem.validation import read_descs, require_dims
 
 
@@ -59,6 +61,9 @@ class SplitDesc(OpDesc):
 
     def placements(self) -> Iterator[Placement]:
         return iter(SideBySide(self.dsts, self.axis, gathers=False))
+
+    def _ties(self) -> tuple[Tie, int]:
+        return functools.partial(summed, self.axis, 0), self.axis
 
 
 def _part(src: MemoryDesc, axis: int, i: int, given: MemoryDesc | SupportsIndex) -> MemoryDesc:

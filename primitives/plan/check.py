@@ -6,10 +6,13 @@ import reprlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import attrs
+
 from memory import DataType, MemoryDesc, Scratchpad
 from memory.common.checks import MAX_BLOCKS, MAX_DIMS, integer, integers
 from memory.dtypes import REALS
 from memory.geometry.footprints import Access, collide, share_bytes, suspects
+from primitives.plan.formulas import Values
 from primitives.plan.normalise import normalise
 from primitives.plan.steps import WORD, Action, Loop, Nest, Plan, Run, RunTable
 
@@ -22,11 +25,23 @@ def trusted(plan: Plan) -> Plan:
     return plan
 
 
+def is_trusted(plan: Plan) -> bool:
+    return "_trusted" in vars(plan)
+
+
+def fixed(plan: Plan, values: Values) -> Plan:
+    """A plan with run-time dims, for one call. It is checked unless the original is trusted."""
+    if not is_trusted(plan):
+        return checked(plan._at(values))
+    plan = plan._at(values)
+    return trusted(attrs.evolve(plan, steps=tuple(map(normalise, plan.nests()))))
+
+
 def checked(plan: Plan) -> Plan:
     """The plan in normal form, with no empty steps, or an error that names the faulty step."""
     if not isinstance(plan, Plan):
         raise TypeError(f"expected a Plan, not {type(plan).__name__}")
-    if "_trusted" in vars(plan):
+    if is_trusted(plan):
         return plan
     srcs, dsts = tuple(plan.srcs), tuple(plan.dsts)
     if not all(isinstance(desc, MemoryDesc) for desc in srcs + dsts):

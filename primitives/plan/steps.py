@@ -17,6 +17,7 @@ import attrs
 from memory import MemoryDesc, Scratchpad
 from memory.common.checks import Ints
 from memory.common.lazy import cached_property
+from primitives.plan.formulas import Values
 
 #: The bytes of an entry in a run table's slots.
 WORD = 8
@@ -124,6 +125,11 @@ class Plan:
     dsts: tuple[MemoryDesc, ...]
     steps: tuple[Nest | RunTable, ...]
     scratchpad: Scratchpad = attrs.Factory(Scratchpad)
+    #: If there are any, the numbers that depend on them are formulas, which each call fills in.
+    runtime_dims: Ints = ()
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({"runtime_dims": ()} | state)  # Version 0.1 had none.
 
     @cached_property
     def nbytes(self) -> int:
@@ -147,6 +153,19 @@ class Plan:
                 outer = map(Loop, step.counts, run.src_strides, run.dst_strides)
                 loops = (*outer, Loop(run.nbytes // size, size, size))
                 yield Nest(Action.COPY, run.src, run.dst, run.src_offset, run.dst_offset, loops)
+
+    def _at(self, values: Values) -> Plan:
+        """The fixed plan of one call, as nests that are not empty."""
+        nests = [
+            x._replace(
+                src_offset=values(x.src_offset),
+                dst_offset=values(x.dst_offset),
+                loops=tuple([Loop(*values.all(loop)) for loop in x.loops]),
+            )
+            for x in self.nests()
+        ]
+        srcs, dsts = (tuple(map(values.desc, descs)) for descs in (self.srcs, self.dsts))
+        return Plan(srcs, dsts, tuple([x for x in nests if x.size]), self.scratchpad)
 
     def _without(self, pairs: Container[tuple[int | None, int]]) -> Plan:
         """The plan less all that moves between the given `(src, dst)` pairs of buffers."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from memory.interop.buffers import HOST
 from primitives.engine import Engine
 from primitives.engine.stream import Stream, require_stream
 from primitives.problem.problem import Problem
+from primitives.problem.runtime_dims import Fit
 from primitives.runtime.aliasing import find_overlap, overlap
 from primitives.runtime.compiled import Compiled
 
@@ -29,6 +30,8 @@ class Arguments(NamedTuple):
     #: The sources that must be copied aside before a destination is written, and whether each
     #: matches its descriptor. One that does not has come as its own window.
     overlapping: list[tuple[int, bool]]
+    #: With run-time dims, the problem as this call has it.
+    fit: Fit | None
 
 
 def check_arguments(
@@ -42,8 +45,17 @@ def check_arguments(
     """Refuse arguments that do not suit the problem, and find how the rest lie to each other."""
     engine = compiled.engine
     require_stream(stream, engine.device)
-    srcs = _memories("source", given_srcs, problem.srcs, engine, stream)
-    dsts = _memories("destination", given_dsts, problem.dsts, engine, stream)
+    srcs = read_memories("source", given_srcs, len(problem.srcs), engine, stream)
+    dsts = read_memories("destination", given_dsts, len(problem.dsts), engine, stream)
+    memories, fit = srcs + dsts, None
+    if runtime := compiled.runtime:
+        memories = [_viewed(x, runtime.aligned(i, x.desc)) for i, x in enumerate(memories)]
+        problem = (fit := runtime.fit([x.desc for x in memories])).problem
+    for i, (x, desc) in enumerate(zip(memories, problem.srcs + problem.dsts, strict=True)):
+        if x.desc.dims != desc.dims and x.desc.matches(desc):
+            # They differ in dims of size 1, which a plug-in's kernel should not have to mind.
+            memories[i] = x.view(desc._at(x.desc.offset))
+    srcs, dsts = memories[: len(srcs)], memories[len(srcs) :]
     for j, (dst, declared) in enumerate(zip(dsts, problem.dsts, strict=True)):
         if dst.desc is not declared and not dst.desc.matches(declared):
             raise _mismatch(name_among("destination", j, dsts), dst.desc, declared)
@@ -58,7 +70,11 @@ def check_arguments(
         scratchpad = _memory("the scratchpad", scratchpad, engine, stream)
         compiled.scratchpad._require_fit(scratchpad)
         _require_apart(compiled.scratchpad.nbytes, scratchpad, srcs, dsts)
-    return Arguments(srcs, dsts, scratchpad, frozenset(in_place), overlapping)
+    return Arguments(srcs, dsts, scratchpad, frozenset(in_place), overlapping, fit)
+
+
+def _viewed(x: Memory, desc: MemoryDesc) -> Memory:
+    return x if desc is x.desc else x.view(desc)
 
 
 def _relate(
@@ -92,10 +108,10 @@ def _relate(
     return in_place, overlapping
 
 
-def _memories(
-    role: str, given: Any, descs: Sequence[MemoryDesc], engine: Engine, stream: Stream | None
+def read_memories(
+    role: str, given: Any, count: int, engine: Engine, stream: Stream | None
 ) -> list[Memory]:
-    count, device = len(descs), engine.device
+    """`count` sources or destinations, on the engine's device."""
     if isinstance(given, list | tuple | Iterator):
         found, number = about(count, given)
     elif count > 1:
@@ -104,12 +120,9 @@ def _memories(
         found, number = [given], "1"
     if len(found) != count:
         raise ValueError(f"the number of {role}s is {number}, but the primitive takes {count}")
-    for i, (x, desc) in enumerate(zip(found, descs, strict=True)):
-        if not isinstance(x, Memory) or x.device != device:
-            x = found[i] = _memory(name_among(role, i, found), x, engine, stream)
-        if x.desc.dims != desc.dims and x.desc.matches(desc):
-            # They differ in dims of size 1, which a plug-in's kernel should not have to mind.
-            found[i] = x.view(desc._at(x.desc.offset))
+    for i, x in enumerate(found):
+        if not isinstance(x, Memory) or x.device != engine.device:
+            found[i] = _memory(name_among(role, i, found), x, engine, stream)
     return found
 
 

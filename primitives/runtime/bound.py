@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
 from memory import DataType, MemoryDesc
 from memory.common.checks import integer
+from memory.interop.buffers import HOST
 from primitives import log
-from primitives.engine import Call, Kernel
+from primitives.engine import Call, Kernel, Launch, get_engine
+from primitives.errors import Unimplemented
 from primitives.runtime.compiled import Compiled, Variant
 
 MAX_PARTS = 1 << 16
+
+_CFunction = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 
 
 class Bound:
@@ -21,6 +26,7 @@ class Bound:
     __slots__ = (
         "_call",
         "_compiled",
+        "_contexts",
         "_guards",
         "_pd",
         "_run",
@@ -34,6 +40,7 @@ class Bound:
         self.nbytes_moved = variant.nbytes
         self._pd, self._compiled, self._variant, self._call = pd, compiled, variant, call
         self._stream = call.stream
+        self._contexts: list[Launch] = []
         if variant.overlap_copy or _lacks_scratchpad(compiled, variant.kernel, call):
             run: Callable[[], None]
             run = functools.partial(_run_with_temporaries, compiled, variant, call)
@@ -49,7 +56,48 @@ class Bound:
         elif log.on:
             self._report()
         else:
-            self._run()
+            run = self._run  # Python reads a slot faster than it calls one.
+            run()
+
+    def c_call(self) -> tuple[Any, int]:
+        """A ctypes function `int (*)(void* context, void* const* buffers)`, and its context.
+
+        Both are valid while this object lives. The function needs no GIL and no Python thread, and
+        a context runs on one thread at a time. `buffers` is NULL for the bound ones, or else lists
+        the address of element zero of each source and then of each destination. Nothing checks
+        those: they must have the bound sizes and strides, and none may overlap a destination.
+
+        The function returns 0; or 1, having done nothing, if it takes only NULL, as a sequence and
+        a call in place or on overlapping buffers do; or 2 if memory has run out.
+        """
+        if self._stream is not None:
+            raise Unimplemented("a call from C runs at once, so it cannot keep a stream's order")
+        in_turn(self._guards)
+        if not self._contexts:
+            self._contexts.append(get_engine()._native.join(tuple(self._launches())))
+        function, context = self._contexts[0].c_call(self._takes_buffers)
+        return _CFunction(function), context
+
+    @property
+    def _takes_buffers(self) -> bool:
+        return not (self._variant.overlap_copy or self._variant.leaves_in_place)
+
+    def _launches(self) -> list[Launch]:
+        """Its work as native launches, which own their temporaries."""
+        call, runs = self._call, []
+        if self._compiled.engine.device == HOST:
+            if copy := self._variant.overlap_copy:
+                run, call = copy.bind(call)
+                runs.append(run)
+            runs.append(
+                self._variant.kernel.bind(
+                    _with_scratchpad(self._compiled, self._variant.kernel, call)
+                )
+            )
+        launches = [run for run in runs if isinstance(run, get_engine()._native)]
+        if not runs or len(launches) < len(runs):
+            raise Unimplemented(f"only the CPU engine's kernels run without Python, not {self._pd}")
+        return launches
 
     def parts(self, n: SupportsIndex) -> Sequence[Callable[[], None]]:
         """At most `n` callables that together do one call's work, in any order, on any threads.
@@ -60,12 +108,16 @@ class Bound:
         n = min(integer("n", n), MAX_PARTS)
         if n < 1:
             raise ValueError(f"n is {n}, but the work takes 1 part or more")
-        kernel, _, overlap_copy = self._variant
-        if overlap_copy or self._stream is not None:
+        if self._is_ordered:
             return [self]
+        kernel = self._variant.kernel
         parts = kernel.parts(_with_scratchpad(self._compiled, kernel, self._call), n)
         runs = enumerate(map(self._guarded, parts))
         return [functools.partial(self._part, i, len(parts), run) for i, run in runs]
+
+    @property
+    def _is_ordered(self) -> bool:
+        return bool(self._variant.overlap_copy) or self._stream is not None
 
     def __getstate__(self) -> tuple[None, dict[str, Any]]:
         return None, {"_pd": self._pd, "_call": self._call}
@@ -76,7 +128,7 @@ class Bound:
         Bound.__init__(self, pd, twin._compiled, twin._variant, twin._call)
 
     def _guarded(self, run: Callable[[], None]) -> Callable[[], None]:
-        return functools.partial(_in_turn, [*self._guards, run]) if self._guards else run
+        return functools.partial(in_turn, [*self._guards, run]) if self._guards else run
 
     def _part(self, index: int, count: int, run: Callable[[], None]) -> None:
         if log.on:
@@ -98,7 +150,7 @@ class Bound:
         log.timed("execute", subject, nbytes, run_to_the_end)
 
 
-def _in_turn(calls: Sequence[Callable[[], None]]) -> None:
+def in_turn(calls: Sequence[Callable[[], None]]) -> None:
     for call in calls:
         call()
 
@@ -116,7 +168,7 @@ def _with_scratchpad(compiled: Compiled, kernel: Kernel, call: Call) -> Call:
 
 def _run_with_temporaries(compiled: Compiled, variant: Variant, call: Call) -> None:
     # Temporaries belong to a call and not to the binding, since calls may run at once.
-    kernel, _, overlap_copy = variant
-    if overlap_copy:
-        call = call._replace(srcs=overlap_copy.copy(call.srcs, call.stream))
-    kernel.run(_with_scratchpad(compiled, kernel, call))
+    if variant.overlap_copy:
+        copy, call = variant.overlap_copy.bind(call)
+        copy()
+    variant.kernel.run(_with_scratchpad(compiled, variant.kernel, call))

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import attrs
 
-from memory import Memory, MemoryDesc
+from memory import MemoryDesc
 from primitives.engine import Call, Engine
-from primitives.engine.stream import Stream
 from primitives.plan import Action, Loop, Nest, Plan, lower_move, normalise
 from primitives.plan.check import trusted
 
@@ -59,13 +58,16 @@ class OverlapCopy:
     def __len__(self) -> int:
         return len(self._sources)
 
-    def copy(self, srcs: Sequence[Memory], stream: Stream | None) -> list[Memory]:
-        """The sources, with new temporaries in the place of those that overlap."""
-        srcs, copies = list(srcs), list(map(self._engine._allocate_unzeroed, self._temporaries))
-        self._kernel.run(Call([srcs[i] for i in self._sources], copies, stream=stream))
-        for i, copy in zip(self._sources, copies, strict=True):
-            srcs[i] = copy
-        return srcs
+    def bind(self, call: Call) -> tuple[Callable[[], None], Call]:
+        """What copies the overlapping sources to new temporaries, and the call that reads those."""
+        srcs, copies = (
+            list(call.srcs),
+            list(map(self._engine._allocate_unzeroed, self._temporaries)),
+        )
+        copy = self._kernel.bind(Call([srcs[i] for i in self._sources], copies, stream=call.stream))
+        for i, temporary in zip(self._sources, copies, strict=True):
+            srcs[i] = temporary
+        return copy, call._replace(srcs=srcs)
 
 
 def _elements(nest: Nest) -> int:

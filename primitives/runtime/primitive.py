@@ -5,21 +5,15 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import numpy as np
-
 from memory import Memory
-from memory.common.checks import Array, has_masked_element
-from memory.interop import dlpack
-from memory.interop.buffers import HOST
+from memory.common.checks import Array
 from primitives import log
 from primitives.engine import Call, Kernel
-from primitives.engine.stream import Stream
+from primitives.engine.stream import Stream, require_stream
 from primitives.problem.problem import Problem
-from primitives.runtime.arguments import check_arguments
+from primitives.runtime.arguments import check_arguments, read_memories
 from primitives.runtime.bound import Bound
 from primitives.runtime.compiled import Compiled
-
-_NATIVE = Memory, np.ndarray
 
 
 class Primitive:
@@ -60,51 +54,51 @@ class Primitive:
         The result is as if every source were read first. An error comes before the first write.
         """
         if dst is None:
-            dst = self._allocate()
+            srcs, dst = self._allocate(srcs, stream)
         try_run = self._try_run  # Python reads a slot faster than it calls one.
         if stream is not None or log.on or not try_run(srcs, dst, scratchpad, self._quant_params):
-            self._look_closer(srcs, dst, scratchpad, stream)
+            loose = None if stream is not None or log.on else self._compiled.loose
+            if not (
+                loose
+                and scratchpad is None
+                and loose.kernel._try_run(srcs, dst, None, self._quant_params)
+            ):
+                self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
         return dst
-
-    def _look_closer(self, srcs: Any, dst: Any, scratchpad: Any, stream: Stream | None) -> None:
-        # The kernel's shortcut reads only arrays and memories, but a tensor is cheaply an array.
-        if stream is None and not log.on and self._compiled.engine.device == HOST:
-            arrays = _as_arrays(srcs), _as_arrays(dst)
-            if self._try_run(*arrays, scratchpad, self._quant_params):
-                return
-        self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
 
     def bind(
         self, srcs: Any, dst: Any, *, scratchpad: Any = None, stream: Stream | None = None
     ) -> Bound:
         """Check the arguments once, and return a callable that executes on them."""
-        compiled, problem = self._compiled, self._problem
+        compiled, problem, values = self._compiled, self._problem, None
         checked = check_arguments(problem, compiled, srcs, dst, scratchpad, stream)
         call = Call(checked.srcs, checked.dsts, checked.scratchpad, self._quant_params, stream)
-        variant = compiled.variant(problem, checked.in_place, checked.overlapping)
+        if checked.fit:
+            problem, values, is_tight = checked.fit
+            if compiled.loose and not is_tight:  # The scratchpad was booked for the other.
+                compiled, call = compiled.loose, call._replace(scratchpad=None)
+        variant = compiled.variant(problem, checked.in_place, checked.overlapping, values)
+        if values:
+            variant = variant._replace(nbytes=values(variant.nbytes))
         return Bound(self._pd, compiled, variant, call)
 
-    def _allocate(self) -> Memory | list[Memory]:
-        engine, plan, descs = self._compiled.engine, self._compiled.plan, self._problem.dsts
-        covered = plan is not None and plan.nbytes == sum([dst.nbytes for dst in descs])
-        dsts = list(map(engine._allocate_unzeroed if covered else engine.allocate, descs))
-        return dsts if self._many_dsts else dsts[0]
+    def _allocate(self, srcs: Any, stream: Stream | None) -> tuple[Any, Memory | list[Memory]]:
+        """The sources, which may have had to be read, and new destinations."""
+        compiled, descs = self._compiled, self._problem.dsts
+        if runtime := compiled.runtime:
+            count, rank = len(self._problem.srcs), descs[0].ndim
+            listed = srcs if isinstance(srcs, list | tuple) else [srcs]
+            shapes = [getattr(x, "shape", ()) for x in listed]
+            if [*map(len, shapes)] != [rank] * count:
+                require_stream(stream, compiled.engine.device)
+                srcs = read_memories("source", srcs, count, compiled.engine, stream)
+                shapes = [runtime.aligned(i, x.desc).dims for i, x in enumerate(srcs)]
+            descs = runtime.results(shapes)
+        dsts = list(map(compiled.allocate, descs))
+        return srcs, dsts if self._many_dsts else dsts[0]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.methodcaller("build"), (self._pd,)
 
     def __repr__(self) -> str:
         return f"<Primitive {self._pd}>"
-
-
-def _as_arrays(given: Any) -> Any:
-    if isinstance(given, list | tuple):
-        return [x if type(x) in _NATIVE else _as_array(x) for x in given]
-    return _as_array(given)
-
-
-def _as_array(x: Any) -> Any:
-    if isinstance(x, np.ndarray):
-        return x if has_masked_element(x) else np.asarray(x)
-    array = dlpack.host_array(x)
-    return x if array is None else array

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+import contextlib
+import random
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,6 +31,7 @@ def check(
     """Check one problem: an operation on `engine`, or a primitive descriptor on its own engine.
 
     The reference is the operation's last, most general implementation on the reference engine.
+    One with run-time dims is called with sizes and strides that are drawn from the seed.
     Every byte must agree, padding and gaps too, but for the payloads of computed NaNs.
 
     For a new operation that reference is its own, so also say what is `expected`: a function that
@@ -38,8 +41,20 @@ def check(
     pd = problem.init(engine) if isinstance(problem, OpDesc) else problem
     if expected is not None:
         _check_meaning(pd, seed, expected)
-    for how, arena, call in _calls(pd):
-        compare(pd, arena, seed, how, call)
+    rng = random.Random(f"{pd} {seed}")
+    for op in [samples.call(pd, rng) for _ in range(2)] if pd.runtime_dims else [pd.op]:
+        for how, arena, call in _calls(op, pd.scratchpad.nbytes):
+            compare(pd, arena, seed, f"{how}, as {op}" if pd.runtime_dims else how, call, op)
+
+
+def _check_runtime_dims(
+    op: OpDesc, engine: Engine, choices: Sequence[type[PrimitiveDesc]], seed: int
+) -> None:
+    """Check a problem with some of its dims left to the call, unless something refuses that."""
+    rng, rank = random.Random(f"{op} {seed}"), op.srcs[0].ndim
+    dims = tuple(sorted(rng.sample(range(rank), rng.choice((1, 1, min(rank, 2))))))
+    with contextlib.suppress(Unimplemented):
+        check(op._dispatch(engine, choices, dims), seed=seed)
 
 
 def check_engine(engine: Engine | str, *, count: int = 200, seed: int = 0) -> None:
@@ -48,6 +63,7 @@ def check_engine(engine: Engine | str, *, count: int = 200, seed: int = 0) -> No
     _check_memory(engine)
     for op in samples.problems(count=count, seed=seed):
         check(op, engine, seed=seed)
+        _check_runtime_dims(op, engine, op.implementations, seed)
 
 
 def check_implementation(
@@ -73,6 +89,7 @@ def check_implementation(
             reason = str(refusal)
             continue
         check(pd, seed=seed)
+        _check_runtime_dims(op, engine, [implementation], seed)
         accepted += 1
     if not accepted:
         raise AssertionError(f"{implementation.name} accepted nothing to check: {reason}")
@@ -100,8 +117,7 @@ def _in_parts(primitive: Primitive, srcs: list[Memory], dsts: list[Memory], _: M
         part()
 
 
-def _calls(pd: PrimitiveDesc) -> Iterator[tuple[str, Arena, _Caller]]:
-    op, scratch = pd.op, pd.scratchpad.nbytes
+def _calls(op: OpDesc, scratch: int) -> Iterator[tuple[str, Arena, _Caller]]:
     yield "on aligned buffers", Arena(op, 0), _execute
     yield "unaligned, with a scratchpad", Arena(op, scratch, "byte"), _with_scratchpad
     yield "one element into the buffers, on a stream", Arena(op, 0, "element"), _on_a_stream
@@ -120,10 +136,15 @@ def _calls(pd: PrimitiveDesc) -> Iterator[tuple[str, Arena, _Caller]]:
 
 
 def compare(
-    pd: PrimitiveDesc, arena: Arena, seed: int = 0, how: str = "when run", call: _Caller = _execute
+    pd: PrimitiveDesc,
+    arena: Arena,
+    seed: int = 0,
+    how: str = "when run",
+    call: _Caller = _execute,
+    op: OpDesc | None = None,
 ) -> None:
     """Make one call on an engine's copy of the arena, and the plainest on the reference's."""
-    op = pd.op
+    op = op or pd.op
     reference = op._dispatch(get_engine("reference"), op.implementations[::-1])
     expected = _outcome(reference, arena, seed, _execute)
     try:

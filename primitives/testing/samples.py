@@ -8,13 +8,18 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 
 from memory import DataType, MemoryDesc, Quantization
+from memory.common.checks import Ints
 from memory.dtypes import REALS
+from memory.geometry.layout import outer_dims
 from memory.geometry.tags import spell_tag
 from primitives.dispatch.operation import OpDesc
+from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
+from primitives.plan.formulas import is_fixed
+from primitives.problem.runtime_dims import resized
 
 _SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 64, 70)
 _BLOCKS = (2, 3, 4, 8, 16)
@@ -30,6 +35,45 @@ def problems(
     rng = random.Random(seed)
     makers = itertools.cycle(_MAKERS.values() if operation is None else [_MAKERS[operation]])
     return (make(_Draw(rng)) for make in itertools.islice(makers, count))
+
+
+def call(pd: PrimitiveDesc, rng: random.Random) -> OpDesc:
+    """The fixed problem of a call to a primitive with run-time dims, from empty to the largest."""
+    assert pd._runtime
+    described, (tie, _) = pd.srcs + pd.dsts, pd.op._ties()
+    shapes = [list(desc.dims) for desc in described]
+    for dim in pd.runtime_dims:
+        own = [x.dims[dim] for x in described]
+        own = [
+            rng.choice((n, rng.randint(0, n), rng.randint(n // 2, n), min(rng.randint(0, 3), n)))
+            for n in own
+        ]
+        for shape, size in zip(shapes, tie(dim, own), strict=True):
+            shape[dim] = size
+    strays, descs = rng.choice((0, 0, 0.3, 1)), []
+    for i, (desc, dims) in enumerate(zip(described, map(tuple, shapes), strict=True)):
+        if rng.random() < strays:
+            descs.append(_strayed(pd._runtime.loose[i], dims, i >= len(pd.srcs), rng))
+        else:  # Without the room that it no longer needs, or as a window of the described one.
+            descs.append(
+                resized(desc, dims) if rng.random() < 0.6 else desc.submemory(dims, [0] * len(dims))
+            )
+    return pd.op._over(tuple(descs))  # type: ignore[no-any-return]
+
+
+def _strayed(form: MemoryDesc, dims: Ints, written: bool, rng: random.Random) -> MemoryDesc:
+    """The strides that are a call's own get any order, direction and gaps."""
+    strides, outer = list(form.strides), outer_dims(dims, form.inner_blocks)
+    free = [dim for dim, stride in enumerate(strides) if not is_fixed(stride)]
+    span = form.tile + sum(
+        [abs(s) * max(n - 1, 0) for s, n in zip(strides, outer, strict=True) if is_fixed(s)]
+    )
+    free.sort(key=lambda dim: abs(strides[dim]))
+    for dim in rng.sample(free, len(free)) if rng.random() < 0.3 else free:
+        step = span + rng.choice((0, 0, 1, 5))
+        strides[dim] = step * rng.choice((1, 1, -1) if written else (1, 1, 1, -1, -1, 0))
+        span = step * max(outer[dim], 1)
+    return MemoryDesc._lowest(dims, form.dtype, tuple(strides), form.inner_blocks)
 
 
 class _Draw:

@@ -126,7 +126,7 @@ def test_a_changed_program_is_refused_or_right(family):
                 executable, moves = build(calls)
                 if sum(math.prod(loop[0] for loop in loops) for *_, loops in moves) > 1 << 22:
                     continue  # With strides of zero, a program can be valid and never end.
-                executable.run(tensors[:count], tensors[count:], None, operands, 0, 1)
+                executable.bind(tensors[:count], tensors[count:], None, operands).run_part(0, 1)
             except REFUSALS:
                 refused, moves = refused + 1, []
             else:
@@ -149,12 +149,12 @@ def test_an_executable_refuses_buffers_that_do_not_hold_its_reach():
     srcs, dsts = ([Memory(desc) for desc in descs] for descs in (op.srcs, op.dsts))
     short = Memory(MemoryDesc((op.dsts[0].nbytes - 1,), "u8"))
     read_only = Memory(op.dsts[0], bytes(op.dsts[0].nbytes))
-    executable.run(srcs, dsts, None, None, 0, 0)
+    executable.bind(srcs, dsts, None, None)()
     for wrong in [short], [read_only], [None], [], dsts * 2:
         with pytest.raises(ValueError, match="does not hold what the plan reaches"):
-            executable.run(srcs, [*wrong, *dsts[1:]], None, None, 0, 0)
+            executable.bind(srcs, [*wrong, *dsts[1:]], None, None)
     with pytest.raises(ValueError, match="no such part"):
-        executable.run(srcs, dsts, None, None, 2, 2)
+        executable.bind(srcs, dsts, None, None).run_part(2, 2)
 
 
 def test_a_builder_refuses_calls_out_of_order():

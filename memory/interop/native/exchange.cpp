@@ -11,48 +11,14 @@
 #include <cstdint>
 #include <memory>
 
+#include "dlpack.hpp"
+
 namespace nb = nanobind;
 
 namespace {
 
+using namespace dlpack;
 using Indices = std::vector<std::int64_t>;
-
-// The structures of DLPack's ABI.
-struct Tensor {
-  std::uintptr_t data;
-  std::int32_t device_kind, device_index, rank;
-  std::uint8_t code, bits;
-  std::uint16_t lanes;
-  std::int64_t *dims, *strides;
-  std::uint64_t byte_offset;
-};
-
-struct Legacy {
-  static constexpr const char *kFresh = "dltensor", *kUsed = "used_dltensor";
-  Tensor tensor;
-  void* context;
-  void (*deleter)(Legacy*);
-};
-
-struct Versioned {
-  static constexpr const char *kFresh = "dltensor_versioned", *kUsed = "used_dltensor_versioned";
-  std::uint32_t major, minor;
-  void* context;
-  void (*deleter)(Versioned*);
-  std::uint64_t flags;
-  Tensor tensor;
-};
-
-// The table of C functions that a tensor's class may carry.
-struct ExchangeTable {
-  std::uint32_t major, minor;
-  void *older, *allocate, *lend, *borrow;
-  int (*describe)(PyObject*, Tensor*);
-};
-
-constexpr std::int32_t kHost = 1;
-// 1.1 brought the 8-bit floats.
-constexpr std::uint32_t kMajor = 1, kMinor = 1;
 
 template <class Managed>
 void release(void* pointer) noexcept {
@@ -166,19 +132,10 @@ nb::object array_at(std::uintptr_t address, const std::vector<npy_intp>& dims,
 
 // None for all but a host tensor whose class has the table, and whose type is among `dtypes`.
 nb::object host_array(nb::handle x, nb::dict dtypes) {
-  static PyObject* const name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  const nb::object capsule = nb::getattr(x.type(), name, nb::none());
-  const auto* table =
-      static_cast<ExchangeTable*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   Tensor t;
-  if (!table || table->major != kMajor || !table->describe || table->describe(x.ptr(), &t)) {
-    PyErr_Clear();
-    return nb::none();
-  }
+  if (!describe(x.ptr(), t)) return nb::none();
   PyObject* dtype = PyDict_GetItem(dtypes.ptr(), nb::make_tuple(t.code, t.bits, t.lanes).ptr());
-  if (t.device_kind != kHost || !t.data || !t.strides || t.rank > NPY_MAXDIMS || !dtype ||
-      !PyArray_DescrCheck(dtype))
-    return nb::none();
+  if (t.rank > NPY_MAXDIMS || !dtype || !PyArray_DescrCheck(dtype)) return nb::none();
   npy_intp dims[NPY_MAXDIMS], strides[NPY_MAXDIMS];
   for (int d = 0; d < t.rank; ++d)
     dims[d] = t.dims[d], strides[d] = std::uint64_t(t.strides[d]) * (t.bits / 8);

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 
 from primitives.engine import Call, Engine, Kernel
+from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Chooser
 from primitives.engines.cpu.schedule.groups import Scheduler
 from primitives.engines.cpu.schedule.processor import Processor, detect
@@ -16,6 +17,9 @@ class CpuEngine(Engine):
     """Runs plans with vector kernels, on a pool of threads."""
 
     name = "cpu"
+    takes = ("runtime_dims",)
+    _fills_formulas = True
+    _native = native.Launch
 
     def __init__(
         self, index: int = 0, processor: Processor | None = None, choose: Chooser | None = None
@@ -46,14 +50,13 @@ class CpuKernel(Kernel):
         self._try_run = self._executable.shortcut()  # type: ignore[method-assign, assignment]
 
     def run(self, call: Call) -> None:
-        self._executable.run(call.srcs, call.dsts, call.scratchpad, call.operands, 0, 0)
+        self.bind(call)()
 
-    def bind(self, call: Call) -> Callable[[], None]:
-        run = self._executable.run
-        return functools.partial(run, call.srcs, call.dsts, call.scratchpad, call.operands, 0, 0)
+    def bind(self, call: Call) -> native.Launch:
+        return self._executable.bind(call.srcs, call.dsts, call.scratchpad, call.operands)
 
     def parts(self, call: Call, n: int) -> Sequence[Callable[[], None]]:
-        run = functools.partial(self._executable.run, call.srcs, call.dsts, None, call.operands)
+        run = self.bind(call).run_part
         return [functools.partial(run, part, n) for part in range(n)]
 
     def describe(self) -> list[str]:

@@ -24,6 +24,8 @@ _KEPT_ALIGNMENTS = 16
 class DeviceEngine(Backend):
     """Runs every plan with one kernel, asynchronously."""
 
+    takes = ("runtime_dims",)
+
     def compile(self, plan: Plan) -> Kernel:
         return DeviceKernel(self, plan)
 

@@ -14,6 +14,7 @@ class General(PrimitiveDesc):
     """Lowers each placement to strided nests, and each destination's padding to fills."""
 
     name = "general"
+    takes = ("runtime_dims",)
 
     def init(self) -> None:
         self.emit(self.nests())

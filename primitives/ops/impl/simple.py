@@ -32,6 +32,7 @@ class SimpleConcat(PrimitiveDesc):
     """Takes sources that share the destination's layout from the axis inward, without padding."""
 
     name = "simple"
+    takes = ("runtime_dims",)
 
     #: `perm[d]` is the place of dim `d` in the whole's stride order, outermost first.
     perm: Ints
@@ -46,7 +47,7 @@ class SimpleConcat(PrimitiveDesc):
         self.perm = tuple(map(self.iperm.index, range(whole.ndim)))
         outer, inner = _cut_at(axis, self.iperm, whole)
         counts = [whole.outer_dims[dim] for dim in outer]
-        rows, row_strides = math.prod(counts), _byte_strides(whole, outer)
+        row_strides = _byte_strides(whole, outer)
 
         runs, column, itemsize = [], 0, whole.dtype.itemsize
         for i, part in enumerate(parts):
@@ -59,7 +60,7 @@ class SimpleConcat(PrimitiveDesc):
             # 3. There both must be dense: the elements to copy are all that they span.
             if reason := _hole(part, inner):
                 self._refuse(i, reason)
-            nbytes = part.size // rows * itemsize
+            nbytes = math.prod([part.outer_dims[dim] for dim in inner]) * part.tile * itemsize
             runs.append(self._run(i, column, nbytes, _byte_strides(part, outer), row_strides))
             column += part.outer_dims[axis] * whole.strides[axis] * itemsize
 
@@ -92,6 +93,7 @@ class SimpleConcat(PrimitiveDesc):
 class SimpleSplit(SimpleConcat):
     """The simple concat, read backwards: the whole is the source."""
 
+    takes = ("runtime_dims",)
     _part_role, _strides_table = "destination", "ostrides"
 
     def _tensors(self) -> tuple[MemoryDesc, Sequence[MemoryDesc]]:

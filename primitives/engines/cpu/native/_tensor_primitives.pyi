@@ -4,6 +4,7 @@ from typing import TypeAlias
 from memory import Memory, MemoryDesc
 from memory.common.checks import Array
 from primitives.plan import Loop, Run
+from primitives.plan.formulas import Table
 
 _Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
 
@@ -15,18 +16,23 @@ FEW_STREAMS: int
 MAX_WINDOWS: int
 MAX_THREADS: int
 
+class Launch:
+    def __call__(self) -> None: ...
+    def run_part(self, part: int, parts: int, /) -> None: ...
+    @staticmethod
+    def join(launches: tuple[Launch, ...], /) -> Launch: ...
+    def c_call(self, takes_buffers: bool, /) -> tuple[int, int]: ...
+
 class Executable:
     def shortcut(self) -> Callable[[object, object, object, Array | None], bool]: ...
-    def run(
+    def bind(
         self,
         srcs: Sequence[Memory],
         dsts: Sequence[Memory],
         scratchpad: Memory | None,
         quant_params: Array | None,
-        part: int,
-        parts: int,
         /,
-    ) -> None: ...
+    ) -> Launch: ...
 
 class Builder:
     def __init__(
@@ -38,6 +44,7 @@ class Builder:
         scratchpad_alignment: int,
         constants: bytes,
         /,
+        table: Table | None = None,
     ) -> None: ...
     def begin(
         self, counts: Sequence[int], tile: int, cost: int, streaming: bool, slots: Sequence[int], /

@@ -23,7 +23,11 @@ from primitives.engines.cpu.schedule.staging import (
 )
 from primitives.engines.cpu.schedule.tiling import STRETCH
 from primitives.plan import Loop
+from primitives.plan.formulas import is_fixed
 from primitives.plan.loops import count
+
+#: The bytes of a row whose runs are worth taking one by one.
+_TINY = frozenset(range(17))
 
 
 class Candidate(NamedTuple):
@@ -58,7 +62,7 @@ class TileWork:
         nests, last = self._streamed(nests) if streaming else (nests, [])
         first, runs = [], []
         for nest in nests:
-            if not nest.conversion and nests[1:] and (not nest.inner or nest.row_bytes <= 16):
+            if not nest.conversion and nests[1:] and (not nest.inner or nest.row_bytes in _TINY):
                 runs += nest.unrolled()
                 continue
             listing = self._conversions if nest.conversion else self._moves
@@ -156,7 +160,11 @@ class TileWork:
         width, sizes = row[0].run.size, [nest.run.size for nest in row]
         if width in TRANSPOSABLE and all(x.shared[-1][other] == x.run.size == width for x in row):
             single += passes.columns(row, side, self._vector)
-        elif len(row) > 4 and self._may_gain(apart, sum(sizes) * row[0].tile):
+        elif (
+            len(row) > 4
+            and is_fixed(sum(sizes))
+            and self._may_gain(apart, sum(sizes) * row[0].tile)
+        ):
             # Each run is parted into planes of one element, and one transpose takes them all.
             width = math.gcd(TRANSPOSABLE[-1], *sizes)
             loops = *row[0].loops, Loop(sum(sizes) // width, 0, 0)

@@ -28,6 +28,7 @@ from primitives.engines.cpu.schedule.passes import copy, row_blocks
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, STRETCH, tiled
 from primitives.plan import Nest, Plan, Run, RunTable, normalise
+from primitives.plan.formulas import Table
 
 _TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(_TABLES)
@@ -69,7 +70,11 @@ class Scheduler:
         steps = [step for step in plan.steps if isinstance(step, Nest)]
         patterns, booked = Patterns(steps), plan.scratchpad
         tensors = plan.srcs, plan.dsts, booked.nbytes, booked.alignment
-        self._builder = native.Builder(native.ISAS.index(processor.isa), *tensors, patterns.data)
+        isa, formulas = (
+            native.ISAS.index(processor.isa),
+            plan.runtime_dims and Table(plan.srcs + plan.dsts),
+        )
+        self._builder = native.Builder(isa, *tensors, patterns.data, formulas or None)
         for table in plan.steps:
             if isinstance(table, RunTable):
                 slots = [booked[name].offset if name in table.slots else -1 for name in _TABLES]

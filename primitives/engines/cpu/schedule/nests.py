@@ -8,6 +8,7 @@ from typing import NamedTuple
 from primitives.engines.cpu.native import CONSTANTS
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Nest, Plan, Run
+from primitives.plan.formulas import cut
 from primitives.plan.loops import (
     Conversion,
     Loops,
@@ -90,12 +91,12 @@ def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
     nbytes = run.size * run.dst
     if src is None:
         start = patterns.offsets[value]
-        repeats, rest = divmod(nbytes, _PATTERN)
-        if repeats:
-            shared = (*loops, Loop(repeats, 0, _PATTERN)) if repeats > 1 else loops
+        whole, rest = cut(nbytes, _PATTERN)
+        if whole:
+            shared = (*loops, Loop(whole // _PATTERN, 0, _PATTERN)) if whole > _PATTERN else loops
             yield TiledNest(CONSTANTS, dst, start, dst_offset, shared, (), Loop(_PATTERN, 1, 1))
         if rest:
-            dst_offset += repeats * _PATTERN
+            dst_offset += whole
             yield TiledNest(CONSTANTS, dst, start, dst_offset, loops, (), Loop(rest, 1, 1))
     elif conversion := Conversion.of(step, plan):
         yield TiledNest(src, dst, src_offset, dst_offset, loops, (), run, conversion)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from primitives.engines.cpu.native import STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE
+from primitives.plan.formulas import cut, is_fixed
 from primitives.plan.loops import ONCE, coarsened, count, resized, shifted
 
 #: What a tile may take of the staging buffer, which it can pass through three times.
@@ -27,7 +28,7 @@ def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterato
         yield nest if loops else nest._replace(shared=(ONCE,))
         return
     by_dst = range(len(loops))[::-1]
-    by_src = sorted([k for k in by_dst if loops[k].src], key=lambda k: abs(loops[k].src))
+    by_src = sorted([k for k in by_dst if abs(loops[k].src)], key=lambda k: abs(loops[k].src))
 
     # Short rows with gaps between them stay rows, which the nests in the gaps can share.
     at = next((k for k in by_dst if loops[k].size >= LONG_LOOP), 0)
@@ -67,8 +68,9 @@ def _assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[T
     for k, (loop, step) in enumerate(zip(loops, steps, strict=True)):
         if k != rows and loop.size % step:
             # The last tile takes the remainder as well, so that none is too short for a vector.
-            last = step + loop.size % step
-            for first, size, n in (0, loop.size - last, step), (loop.size - last, last, last):
+            (whole, last), spare = cut(loop.size, step), step * is_fixed(loop.size)
+            whole, last = whole - spare, last + spare
+            for first, size, n in (0, whole, step), (whole, last, last):
                 part = nest._replace(shared=(*loops[:k], resized(loop, size), *loops[k + 1 :]))
                 taken = [*steps[:k], n, *steps[k + 1 :]]
                 yield from _assigned(shifted(part, loop, first), taken, rows) if size else ()

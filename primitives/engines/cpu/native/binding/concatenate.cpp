@@ -122,7 +122,7 @@ class Join {
   PyObject* leave_to_numpy() const { return PyArray_Concatenate(list_.ptr(), axis_); }
 
   nb::object run() {
-    Scratch<Part, 32> storage(n_);
+    Few<Part, 32> storage(n_);
     Part *const parts = storage.data(), *end = parts;
     Byte* window = dst().data();
     for (Index i = 0; i < n_; window += src(i++).size(axis_) * dst().stride(axis_)) {
@@ -276,8 +276,8 @@ class Join {
     }
     if (!depth) counts[0] = 1, loops[depth++] = axis_;
 
-    Scratch<Byte*, 64> pointers(2 * runs);
-    Scratch<Index, 256> numbers(2 * runs * (depth + 1) + 1);
+    Few<Byte*, 64> pointers(2 * runs);
+    Few<Index, 256> numbers(2 * runs * (depth + 1) + 1);
     Byte **iptrs = pointers.data(), **optrs = iptrs + runs;
     Index *nelems = numbers.data(), *starts = nelems + runs, *istrides = starts + runs + 1,
           *ostrides = istrides + runs * depth;

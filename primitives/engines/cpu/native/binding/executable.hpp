@@ -3,56 +3,49 @@
 
 #include <optional>
 
-#include "numpy.hpp"
-#include "runtime/program.hpp"
+#include "parameter.hpp"
+#include "runtime/launch.hpp"
 
 namespace primitives {
 
-// What an argument must look like.
-class Parameter {
- public:
-  Parameter(nb::handle desc, Reach reach, bool written);
+// A launch that Python holds and calls. It keeps its arguments alive.
+struct BoundLaunch {
+  Launch launch;
+  nb::object held;
+  Reach scratchpad{};
+  Index alignment = 1;
 
-  // Finds the element at index zero, if the argument holds the reach. It must also match the
-  // descriptor, unless Python has seen to that.
-  bool locate(PyObject* argument, bool checked, Byte*& origin) const;
-
-  const Reach reach;
-
- private:
-  bool locate_array(PyArrayObject* array, Byte*& origin) const;
-  bool locate_memory(PyObject* memory, bool checked, Byte*& origin) const;
-
-  struct Dim {
-    Index size, stride;
-  };
-  nb::object desc_, dtype_;
-  std::vector<Dim> dims_;  // without those of size 1
-  bool written_, plain_, empty_ = false;
+  // Everything, or with `parts` just one of them.
+  void run(Index part, Index parts) const;
 };
 
 class Executable {
  public:
-  Executable(Program program, nb::tuple srcs, nb::tuple dsts, Index scratchpad_bytes,
-             Index scratchpad_alignment);
+  Executable(Recipe recipe, nb::tuple srcs, nb::tuple dsts, Index scratchpad_bytes,
+             Index scratchpad_alignment, nb::handle table);
 
   // Runs, unless anything about the arguments needs a closer look. Python then takes that look.
-  bool try_run(nb::handle srcs, nb::handle dsts, nb::handle scratchpad,
-               nb::handle quant_params) const;
+  bool try_run(nb::handle srcs, nb::handle dsts, nb::handle scratchpad, nb::handle quant_params);
 
-  // Runs on memories that Python has checked: everything, or with `parts` just one of them.
-  void run(nb::handle srcs, nb::handle dsts, nb::handle scratchpad, nb::handle quant_params,
-           Index part, Index parts) const;
+  // For memories that Python has checked.
+  BoundLaunch bind(nb::handle srcs, nb::handle dsts, nb::handle scratchpad,
+                   nb::handle quant_params);
 
  private:
-  bool launch(nb::handle srcs, nb::handle dsts, nb::handle scratchpad, nb::handle quant_params,
-              bool checked, Index part, Index parts) const;
-  bool are_apart(Byte* const* origins, Reach scratchpad) const;
+  class Held;
 
-  Program program_;
+  bool prepare(const Held& held, nb::handle scratchpad, nb::handle quant_params, bool checked,
+               Launch::Move& move, Reach& scratch);
+  std::shared_ptr<const Program> program_for(Index* values, bool checked);
+
+  Recipe recipe_;
   std::vector<Parameter> parameters_;  // the sources, then the destinations
   std::size_t n_srcs_;
   Index scratchpad_bytes_, scratchpad_alignment_;
+  std::optional<Formulas> formulas_;
+  // With run-time dims, that of the last call, and its sizes and strides. The GIL guards them.
+  std::shared_ptr<const Program> program_;
+  Few<Index, 1> layouts_;
 };
 
 // Lets go of the GIL for a job, unless that is over before another thread could have taken it.
@@ -60,8 +53,12 @@ class WithoutGil {
  public:
   explicit WithoutGil(Index nbytes) {
     if (nbytes < 64 << 10) return;
-    if (prelude && !prelude.is_none()) prelude();
+    settle_threads();
     released_.emplace();
+  }
+
+  static void settle_threads() {
+    if (prelude && !prelude.is_none()) prelude();
   }
 
   // Python's last word on the number of threads, or None. No reference to it is ever released.

@@ -6,8 +6,8 @@ namespace {
 
 class CopyPass : public InnerTilePass {
  public:
-  CopyPass(LoopGroup& group, const Run& run, InnerTile inner, Index listed, bool streaming)
-      : InnerTilePass(group, run, std::move(inner), run.nbytes),
+  CopyPass(LoopGroup& group, const Run& run, const InnerTile& inner, Index listed, bool streaming)
+      : InnerTilePass(group, run, inner, run.nbytes),
         kernel_(streaming ? group.kernels.stream : group.kernels.copy),
         whole_(inner_.merged(group.tile, {run.nbytes, 1, 1, 0, 0}), listed),
         last_(inner_.merged(group.last_tile(), {run.nbytes, 1, 1, 0, 0}), listed) {}
@@ -25,11 +25,11 @@ class CopyPass : public InnerTilePass {
 
  private:
   struct Walk {
-    std::vector<Loop> loops;
-    std::vector<Place> places{{0, 0}};
+    Loops loops;
+    Few<Place> places{{0, 0}};
     Index nbytes = 1;
 
-    Walk(std::vector<Loop> merged, Index listed) : loops(std::move(merged)) {
+    Walk(const Loops& merged, Index listed) : loops(merged) {
       // A lone byte has given its place to the innermost loop.
       if (loops.back().src == 1 && loops.back().dst == 1)
         nbytes = loops.back().size, loops.pop_back();
@@ -48,9 +48,9 @@ class CopyPass : public InnerTilePass {
 
 class ConvertPass : public InnerTilePass {
  public:
-  ConvertPass(LoopGroup& group, const Run& run, InnerTile inner, Type from, Type to,
+  ConvertPass(LoopGroup& group, const Run& run, const InnerTile& inner, Type from, Type to,
               const ScaleWalk* scales)
-      : InnerTilePass(group, run, std::move(inner), kItemsizes[int(from)]),
+      : InnerTilePass(group, run, inner, kItemsizes[int(from)]),
         from_(from),
         to_(to),
         scaled_(scales) {
@@ -61,13 +61,13 @@ class ConvertPass : public InnerTilePass {
   }
 
   void run(const Tile& tile) const override {
-    const std::vector<Loop>& all = loops(tile);
+    const Loops& all = loops(tile);
     const std::size_t depth = all.size() - 2;
     const bool batches = depth && !all[depth - 1].src_scale && !all[depth - 1].dst_scale;
-    Index src_scale = scales_.src, dst_scale = scales_.dst;
-    for (std::size_t d = 0; d < scales_.src_steps.size(); ++d) {
-      src_scale += tile.index[d] * scales_.src_steps[d];
-      dst_scale += tile.index[d] * scales_.dst_steps[d];
+    Index src_scale = src_scale_, dst_scale = dst_scale_;
+    for (std::size_t d = 0; d < src_steps_.size(); ++d) {
+      src_scale += tile.index[d] * src_steps_[d];
+      dst_scale += tile.index[d] * dst_steps_[d];
     }
     const double* quant_params = tile.call.quant_params;
     each(all.data(), depth - batches, {tile.src(run_), tile.dst(run_), src_scale, dst_scale},
@@ -81,9 +81,10 @@ class ConvertPass : public InnerTilePass {
 
  private:
   void walk(LoopGroup& group, const ScaleWalk& scales) {
-    scales_ = scales;
+    src_scale_ = scales.src, dst_scale_ = scales.dst;
+    src_steps_.append(scales.src_steps), dst_steps_.append(scales.dst_steps);
     Loop& rows = inner_.loops[inner_.rows_at];
-    const auto reach = [&](Index first, const std::vector<Index>& steps, Index Loop::* step) {
+    const auto reach = [&](Index first, Indices steps, Index Loop::* step) {
       require(steps.size() == group.counts.size(), "a run needs one step for each loop");
       Reach columns{bounded(first), bounded(first) + 1};
       for (const Loop& loop : inner_.loops) columns.repeat(loop.size, loop.*step);
@@ -91,18 +92,19 @@ class ConvertPass : public InnerTilePass {
       group.quant_params.include(columns);
       rows.*step = steps.back();
     };
-    reach(scales_.src, scales_.src_steps, &Loop::src_scale);
-    reach(scales_.dst, scales_.dst_steps, &Loop::dst_scale);
+    reach(scales.src, scales.src_steps, &Loop::src_scale);
+    reach(scales.dst, scales.dst_steps, &Loop::dst_scale);
   }
 
   const Type from_, to_;
   const bool scaled_;
-  ScaleWalk scales_{};
+  Index src_scale_ = 0, dst_scale_ = 0;
+  Few<Index> src_steps_, dst_steps_;
 };
 
 class RunsPass : public Pass {
  public:
-  RunsPass(LoopGroup& group, const std::vector<Run>& runs, Index row_block)
+  RunsPass(LoopGroup& group, Runs runs, Index row_block)
       : first_(group.ends.size()), end_(first_ + runs.size()), row_block_(row_block) {
     require(group.tile > 0 && row_block > 0 && row_block <= kStagingBytes && !runs.empty(),
             "a pass needs tiles and runs");
@@ -130,19 +132,20 @@ class RunsPass : public Pass {
 
 }  // namespace
 
-void add_runs(LoopGroup& group, const std::vector<Run>& runs, Index row_block) {
+void add_runs(LoopGroup& group, Runs runs, Index row_block) {
   group.add_pass(std::make_unique<RunsPass>(group, runs, row_block));
 }
 
-void add_copy(LoopGroup& group, const Run& run, InnerTile inner, Index listed, bool streaming) {
+void add_copy(LoopGroup& group, const Run& run, const InnerTile& inner, Index listed,
+              bool streaming) {
   require(listed <= 4096, "a table of places is too long");
   require(!streaming || group.streaming, "only a streaming loop group streams");
-  group.add_pass(std::make_unique<CopyPass>(group, run, std::move(inner), listed, streaming));
+  group.add_pass(std::make_unique<CopyPass>(group, run, inner, listed, streaming));
 }
 
-void add_convert(LoopGroup& group, const Run& run, InnerTile inner, Type from, Type to,
+void add_convert(LoopGroup& group, const Run& run, const InnerTile& inner, Type from, Type to,
                  const ScaleWalk* scales) {
-  group.add_pass(std::make_unique<ConvertPass>(group, run, std::move(inner), from, to, scales));
+  group.add_pass(std::make_unique<ConvertPass>(group, run, inner, from, to, scales));
 }
 
 }  // namespace primitives

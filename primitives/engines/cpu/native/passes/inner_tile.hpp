@@ -31,8 +31,8 @@ inline void InnerTile::check(const LoopGroup& group) const {
   }
 }
 
-inline std::vector<Loop> InnerTile::merged(Index rows, Loop innermost) const {
-  std::vector<Loop> found{innermost};
+inline Loops InnerTile::merged(Index rows, Loop innermost) const {
+  Loops found{innermost};
   for (std::size_t k = loops.size(); k--;) {
     Loop loop = loops[k], &inner = found.back();
     if (k == rows_at) loop.size = rows;
@@ -51,14 +51,15 @@ inline std::vector<Loop> InnerTile::merged(Index rows, Loop innermost) const {
     }
   }
   if (found.size() == 1) found.push_back(kOnce);
-  return {found.rbegin(), found.rend()};
+  std::reverse(found.begin(), found.end());
+  return found;
 }
 
 // A pass that moves one run through the loops of an inner tile.
 class InnerTilePass : public Pass {
  protected:
-  InnerTilePass(LoopGroup& group, const Run& run, InnerTile inner, Index src_bytes)
-      : inner_(std::move(inner)) {
+  InnerTilePass(LoopGroup& group, const Run& run, const InnerTile& inner, Index src_bytes)
+      : inner_(inner) {
     inner_.check(group);
     Loop& rows = inner_.loops[inner_.rows_at];
     rows.size = 1;
@@ -69,11 +70,11 @@ class InnerTilePass : public Pass {
   // Merges the loops around `innermost`, for a whole tile and for the last one.
   void merge(const LoopGroup& group, Loop innermost) {
     whole_ = inner_.merged(group.tile, innermost);
-    last_ = inner_.merged(group.last_tile(), innermost);
+    if (group.last_tile() < group.tile) last_ = inner_.merged(group.last_tile(), innermost);
   }
 
   // Two at least, outermost first.
-  const std::vector<Loop>& loops(const Tile& tile) const {
+  const Loops& loops(const Tile& tile) const {
     return tile.rows == tile.group.tile ? whole_ : last_;
   }
 
@@ -81,7 +82,7 @@ class InnerTilePass : public Pass {
   Index run_;
 
  private:
-  std::vector<Loop> whole_, last_;
+  Loops whole_, last_;
 };
 
 }  // namespace primitives

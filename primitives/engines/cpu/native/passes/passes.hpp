@@ -6,44 +6,47 @@
 
 namespace primitives {
 
+using Runs = std::span<const Run>;
+
 constexpr Loop kOnce{1, 0, 0, 0, 0};
 
 // A run's loops within a tile, outermost first. The one at `rows_at` stands for the tile's rows.
 struct InnerTile {
-  std::vector<Loop> loops;
+  Loops loops;
   std::size_t rows_at;
 
   void check(const LoopGroup& group) const;
   // The fewest loops, but two at least, for a tile of so many rows around `innermost`.
-  std::vector<Loop> merged(Index rows, Loop innermost) const;
+  Loops merged(Index rows, Loop innermost) const;
 };
 
 // Where a quantizing run finds its scales: its first columns, and their steps in the shared loops.
 struct ScaleWalk {
   Index src, dst;
-  std::vector<Index> src_steps, dst_steps;
+  Indices src_steps, dst_steps;
 };
 
 // Copies `row_block` rows of each run in turn.
-void add_runs(LoopGroup& group, const std::vector<Run>& runs, Index row_block);
+void add_runs(LoopGroup& group, Runs runs, Index row_block);
 
 // Up to `listed` runs of the innermost loops are listed in a table, and so copied in one call.
-void add_copy(LoopGroup& group, const Run& run, InnerTile inner, Index listed, bool streaming);
+void add_copy(LoopGroup& group, const Run& run, const InnerTile& inner, Index listed,
+              bool streaming);
 
 // `scales` is null in a plain cast.
-void add_convert(LoopGroup& group, const Run& run, InnerTile inner, Type from, Type to,
+void add_convert(LoopGroup& group, const Run& run, const InnerTile& inner, Type from, Type to,
                  const ScaleWalk* scales);
 
 // The last `across` loops are contiguous in the destination, and the `along` before them in the
 // source.
-void add_transpose(LoopGroup& group, const Run& run, InnerTile inner, std::size_t along,
+void add_transpose(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                    std::size_t across, Method method);
 
 // One-element runs that lie side by side in one buffer, and are each dense in another.
-void add_columns(LoopGroup& group, const std::vector<Run>& runs, bool gathers, Method method);
+void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method);
 
 // Rows of the destination: runs that lie side by side, or one run and its last `depth` loops. It
 // adds nothing, and returns false, if a vector would take more than kMaxWindows loads.
-bool add_weave(LoopGroup& group, const std::vector<Run>& runs, InnerTile inner, std::size_t depth);
+bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth);
 
 }  // namespace primitives

@@ -27,11 +27,14 @@ class RowTable {
 
  private:
   void list(Index count, Index period, Index stride) {
-    for (Index k = offsets_.size(); k < count; ++k)
-      offsets_.push_back(bounded(__int128(offsets_[k - period]) + stride));
+    const Index listed = offsets_.size();
+    if (count <= listed) return;
+    offsets_.resize(count);
+    // The run's reach has been checked, and holds each of these.
+    for (Index k = listed; k < count; ++k) offsets_[k] = offsets_[k - period] + stride;
   }
 
-  std::vector<Index> offsets_{0};
+  Few<Index, kLine> offsets_{0};
   Index count_ = 1, stride_ = 0;
   bool in_phase_ = true;
 };
@@ -52,16 +55,16 @@ struct Manner {
 
 class TransposePass : public InnerTilePass {
  public:
-  TransposePass(LoopGroup& group, const Run& run, InnerTile inner, std::size_t along,
+  TransposePass(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                 std::size_t across, Method method)
-      : InnerTilePass(group, run, std::move(inner), run.nbytes), manner_(group, run, method) {
+      : InnerTilePass(group, run, inner, run.nbytes), manner_(group, run, method) {
     const std::size_t depth = inner_.loops.size();
     require(along <= depth && across <= depth - along, "an inner tile is malformed");
     Loop& rows = inner_.loops[inner_.rows_at];
     rows.size = group.tile;
     batch_ = depth - along - across;
-    js_ = side(batch_, batch_ + along, run.nbytes, &Loop::src, &Loop::dst);
-    is_ = side(batch_ + along, depth, run.nbytes, &Loop::dst, &Loop::src);
+    list(js_, batch_, batch_ + along, run.nbytes, &Loop::src, &Loop::dst);
+    list(is_, batch_ + along, depth, run.nbytes, &Loop::dst, &Loop::src);
     const bool direct = run.src >= 0 && run.dst >= 0 && group.tile % kLine == 0;
     is_.shifts = direct && is_.per_row == 1 && rows.src;
     js_.shifts = direct && js_.per_row == 1 && rows.dst;
@@ -107,9 +110,8 @@ class TransposePass : public InnerTilePass {
   }
 
   // Loops that are `dense` on one side, as rows of the other.
-  Side side(std::size_t first, std::size_t end, Index nbytes, Index Loop::* dense,
+  void list(Side& side, std::size_t first, std::size_t end, Index nbytes, Index Loop::* dense,
             Index Loop::* other) const {
-    Side side;
     for (std::size_t k = end; k-- > first;) {
       const Loop& loop = inner_.loops[k];
       require(loop.*dense == side.table.count() * nbytes && !side.per_row,
@@ -117,7 +119,6 @@ class TransposePass : public InnerTilePass {
       if (k == inner_.rows_at) side.per_row = side.table.count();
       side.table.repeat(loop.size, loop.*other);
     }
-    return side;
   }
 
   const Manner manner_;
@@ -129,7 +130,7 @@ class ColumnsPass : public Pass {
  public:
   static constexpr std::size_t kMaxColumns = 512;
 
-  ColumnsPass(LoopGroup& group, const std::vector<Run>& runs, bool gathers, Method method)
+  ColumnsPass(LoopGroup& group, Runs runs, bool gathers, Method method)
       : first_(group.ends.size()),
         count_(runs.size()),
         gathers_(gathers),
@@ -138,18 +139,17 @@ class ColumnsPass : public Pass {
     Index column = 0;
     for (const Run& run : runs) {
       group.add_run(run, run.nbytes);
-      const bool side_by_side = gathers
-                                    ? run.dst == head.dst && run.dst_strides == head.dst_strides &&
-                                          run.dst_offset == head.dst_offset + column
-                                    : run.src == head.src && run.src_strides == head.src_strides &&
-                                          run.src_offset == head.src_offset + column;
+      const bool side_by_side =
+          gathers ? run.dst == head.dst && std::ranges::equal(run.dst_strides, head.dst_strides) &&
+                        run.dst_offset == head.dst_offset + column
+                  : run.src == head.src && std::ranges::equal(run.src_strides, head.src_strides) &&
+                        run.src_offset == head.src_offset + column;
       const Index own_stride = (gathers ? group.istrides : group.ostrides).back();
       require(side_by_side && run.nbytes == head.nbytes && own_stride == run.nbytes,
               "columns are malformed");
       column += run.nbytes;
     }
-    rows_.repeat(std::min(group.tile, group.counts.back()),
-                 (gathers ? group.ostrides : group.istrides).back());
+    rows_.repeat(group.tile, (gathers ? group.ostrides : group.istrides).back());
   }
 
   void run(const Tile& tile) const override {
@@ -175,13 +175,12 @@ class ColumnsPass : public Pass {
 
 }  // namespace
 
-void add_transpose(LoopGroup& group, const Run& run, InnerTile inner, std::size_t along,
+void add_transpose(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                    std::size_t across, Method method) {
-  group.add_pass(
-      std::make_unique<TransposePass>(group, run, std::move(inner), along, across, method));
+  group.add_pass(std::make_unique<TransposePass>(group, run, inner, along, across, method));
 }
 
-void add_columns(LoopGroup& group, const std::vector<Run>& runs, bool gathers, Method method) {
+void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method) {
   require(group.tile > 0 && !runs.empty() && runs.size() <= ColumnsPass::kMaxColumns,
           "columns are malformed");
   group.add_pass(std::make_unique<ColumnsPass>(group, runs, gathers, method));

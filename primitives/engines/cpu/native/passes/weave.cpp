@@ -26,7 +26,7 @@ struct Origin {
 class Weaving {
  public:
   // `steps` has each run's source stride from one row to the next.
-  Weaving(const Shuffler& shuffler, const std::vector<Origin>& row, std::vector<Loop> loops,
+  Weaving(const Shuffler& shuffler, const std::vector<Origin>& row, Loops loops,
           std::vector<Index> steps)
       : shuffler_(shuffler), loops_(std::move(loops)), steps_(std::move(steps)), row_(row.size()) {
     const Loop& rows = loops_.back();
@@ -171,7 +171,7 @@ class Weaving {
   }
 
   const Shuffler& shuffler_;
-  const std::vector<Loop> loops_;
+  const Loops loops_;
   const std::vector<Index> steps_;
   const Index row_;
   Index period_ = 1, whole_;  // `whole_` periods are stored as whole vectors
@@ -182,17 +182,17 @@ class Weaving {
 };
 
 // Each byte of a row. Runs that walk one buffer in step count from the first, and share windows.
-std::vector<Origin> trace(const std::vector<Run>& runs, const std::vector<Loop>& row_loops) {
+std::vector<Origin> trace(Runs runs, std::span<const Loop> row_loops) {
   std::vector<Origin> row;
   std::vector<Index> leaders;
   for (const Run& run : runs) {
     require(run.nbytes > 0 && run.nbytes <= kWidestRow - Index(row.size()) &&
                 !run.src_strides.empty() && !run.dst_strides.empty() && run.dst == runs[0].dst &&
-                run.dst_strides == runs[0].dst_strides &&
+                std::ranges::equal(run.dst_strides, runs[0].dst_strides) &&
                 run.dst_offset == bounded(runs[0].dst_offset) + Index(row.size()),
             "a weave is malformed");
     const auto found = std::find_if(leaders.begin(), leaders.end(), [&](Index l) {
-      return runs[l].src == run.src && runs[l].src_strides == run.src_strides;
+      return runs[l].src == run.src && std::ranges::equal(runs[l].src_strides, run.src_strides);
     });
     const Index leader = found != leaders.end() ? *found : leaders.emplace_back(&run - &runs[0]);
     const Index offset = bounded(__int128(run.src_offset) - runs[leader].src_offset);
@@ -224,12 +224,12 @@ class WeavePass : public Pass {
 
 }  // namespace
 
-bool add_weave(LoopGroup& group, const std::vector<Run>& runs, InnerTile inner, std::size_t depth) {
+bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth) {
   inner.check(group);
   require(!runs.empty() && depth < inner.loops.size() - inner.rows_at &&
               (runs.size() == 1 || inner.loops.size() == 1),
           "a weave is malformed");
-  std::vector<Loop> loops = inner.loops;
+  Loops loops = inner.loops;
   loops[inner.rows_at].size = 1;
   const std::vector<Origin> row = trace(runs, {loops.end() - depth, loops.end()});
   inner.loops.resize(loops.size() - depth);
@@ -237,7 +237,7 @@ bool add_weave(LoopGroup& group, const std::vector<Run>& runs, InnerTile inner, 
   rows.src = bounded(runs[0].src_strides.back()), rows.dst = bounded(runs[0].dst_strides.back());
 
   const auto weaving = [&](Index count) {
-    std::vector<Loop> around = inner.merged(count, kOnce);
+    Loops around = inner.merged(count, kOnce);
     std::vector<Index> steps{around.back().src};
     for (std::size_t r = 1; r < runs.size(); ++r)
       steps.push_back(count > 1 ? bounded(runs[r].src_strides.back()) : 0);

@@ -67,9 +67,9 @@ void Reach::include(Reach other) {
   *this = empty() ? other : Reach{std::min(first, other.first), std::max(end, other.end)};
 }
 
-LoopGroup::LoopGroup(const Kernels& kernels, std::vector<Index> given, Index tile, Index cost,
+LoopGroup::LoopGroup(const Kernels& kernels, Indices given, Index tile_rows, Index cost,
                      bool streaming)
-    : kernels(kernels), counts(std::move(given)), tile(tile), cost(cost), streaming(streaming) {
+    : kernels(kernels), counts(given), tile(tile_rows), cost(cost), streaming(streaming) {
   if (counts.empty()) counts.push_back(1);
   require(counts.size() <= kMaxLoops, "the plan has too many loops");
   require(tile >= 0 && tile <= kStagingBytes, "a tile has too many rows");
@@ -78,14 +78,16 @@ LoopGroup::LoopGroup(const Kernels& kernels, std::vector<Index> given, Index til
     require(count > 0, "a loop in the plan has no iterations");
     rows_ = bounded(__int128(rows_) * count);
   }
+  tile = std::min(tile, counts.back());
 }
 
-Index LoopGroup::add_run(const Run& run, Index src_bytes, const std::vector<Loop>& inner) {
+Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> inner) {
   require(run.nbytes > 0, "a run in the plan has no bytes");
   require(run.src >= kConstants && run.dst >= kStaging, "the plan names a buffer that it lacks");
-  const auto side = [&](Index buffer, Index offset, Index nbytes, std::vector<Index> strides,
+  const auto side = [&](Index buffer, Index offset, Index nbytes, Indices strides,
                         Index Loop::* stride) {
-    if (strides.empty() && rows_ == 1) strides.resize(counts.size());
+    static constexpr Index kNone[kMaxLoops] = {};
+    if (strides.empty() && rows_ == 1) strides = {kNone, counts.size()};
     require(strides.size() == counts.size(), "a run needs one stride for each loop");
     Reach reach{bounded(offset), bounded(__int128(offset) + nbytes)};
     for (const Loop& loop : inner) reach.repeat(loop.size, loop.*stride);
@@ -96,7 +98,7 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, const std::vector<Loop
     } else {
       for (std::size_t d = 0; d < counts.size(); ++d) reach.repeat(counts[d], strides[d]);
     }
-    return std::pair(reach, std::move(strides));
+    return std::pair(reach, strides);
   };
   const auto [src_reach, ins] =
       side(run.src, run.src_offset, src_bytes, run.src_strides, &Loop::src);
@@ -114,8 +116,7 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, const std::vector<Loop
   ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});
   nelems.push_back(run.nbytes);
   starts.push_back(row_bytes);
-  istrides.insert(istrides.end(), ins.begin(), ins.end());
-  ostrides.insert(ostrides.end(), outs.begin(), outs.end());
+  istrides.append(ins), ostrides.append(outs);
   return Index(ends.size()) - 1;
 }
 

@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "few.hpp"
 #include "kernels/kernels.hpp"
 
 namespace primitives {
@@ -24,9 +25,12 @@ inline void require(bool condition, const char* complaint) {
   if (!condition) throw std::invalid_argument(complaint);
 }
 
+using Indices = std::span<const Index>;
+using Loops = Few<Loop>;
+
 struct Run {
   Index src, dst, src_offset, dst_offset, nbytes;
-  std::vector<Index> src_strides, dst_strides;
+  Indices src_strides, dst_strides;
 };
 
 // The addresses `first` to `end`, relative to some origin.
@@ -78,12 +82,11 @@ class LoopGroup {
   };
 
   // `tile` is 0 where there will be no passes. `cost` weighs the loop group against the others.
-  LoopGroup(const Kernels& kernels, std::vector<Index> counts, Index tile, Index cost,
-            bool streaming);
+  LoopGroup(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
   LoopGroup(LoopGroup&&) = default;
 
   // Adds a run whose element has `src_bytes`, and which these loops repeat within each row.
-  Index add_run(const Run& run, Index src_bytes, const std::vector<Loop>& inner = {});
+  Index add_run(const Run& run, Index src_bytes, std::span<const Loop> inner = {});
   void add_pass(std::unique_ptr<Pass> pass);
 
   // Bytes where there are no passes, and otherwise tiles.
@@ -92,11 +95,11 @@ class LoopGroup {
   void run(const RunTables& tables, const Call& call, Index begin, Index end) const;
 
   const Kernels& kernels;
-  std::vector<Index> counts;
+  Few<Index> counts;
   Index tile, cost;
   bool streaming;
-  std::vector<Ends> ends;
-  std::vector<Index> nelems, istrides, ostrides, starts{0};
+  Few<Ends, 4> ends;
+  Few<Index> nelems, istrides, ostrides, starts{0};
   Reach quant_params;
   bool converts = false, uses_staging = false;
 
@@ -104,7 +107,7 @@ class LoopGroup {
   void prefetch(const Tile& tile) const;
 
   std::vector<std::unique_ptr<Pass>> passes_;
-  std::vector<Index> sequential_;  // the runs that read all the lines that they pass
+  Few<Index> sequential_;  // the runs that read all the lines that they pass
   Index rows_ = 1;
 };
 
@@ -130,9 +133,13 @@ inline std::uintptr_t Tile::src_end(Index run) const {
 }
 
 // Sums and products of untrusted numbers. They stay far enough from 2^63 to be added once more.
-inline Index bounded(__int128 value) {
+inline bool is_bounded(__int128 value) {
   constexpr Index limit = Index(1) << 62;
-  require(-limit < value && value < limit, "a size or an offset in the plan exceeds 2**62");
+  return -limit < value && value < limit;
+}
+
+inline Index bounded(__int128 value) {
+  require(is_bounded(value), "a size or an offset in the plan exceeds 2**62");
   return Index(value);
 }
 

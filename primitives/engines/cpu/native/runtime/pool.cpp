@@ -27,7 +27,7 @@ constexpr auto kSpin = std::chrono::microseconds(60);
 std::atomic<int> thread_limit{1};
 std::atomic<PrimitivesParallelFor> foreign_parallel_for{nullptr};
 thread_local PrimitivesParallelFor parallel_for_of_thread = nullptr;
-std::atomic<Index> woken{0};
+std::atomic<Index> woken{0}, keeping_awake{0};
 
 int current_core() {
 #if defined(__linux__)
@@ -41,7 +41,7 @@ int current_core() {
 // awaited needs this very core, as happens when other processes keep the rest busy.
 template <class Ready>
 bool spin_until(Ready ready, const std::atomic<int>& awaited_core) {
-  for (const auto deadline = Clock::now() + kSpin; Clock::now() < deadline;) {
+  for (const auto deadline = Clock::now() + kSpin; Clock::now() < deadline || keeping_awake;) {
     if (awaited_core >= 0 && awaited_core == current_core()) return ready();
     for (int i = 0; i < 16; ++i) {
       if (ready()) return true;
@@ -214,7 +214,7 @@ class Pool {
 
 // Never destroyed, so nothing waits at exit. A forked child has no workers, and starts afresh.
 Pool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { new (pool) Pool; });
+  pthread_atfork(nullptr, nullptr, [] { new (pool) Pool, keeping_awake = 0; });
   return new Pool;
 }();
 
@@ -225,6 +225,9 @@ void set_parallel_for(PrimitivesParallelFor parallel_for) { foreign_parallel_for
 PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_for) {
   return std::exchange(parallel_for_of_thread, parallel_for);
 }
+
+KeepAwake::KeepAwake() { ++keeping_awake; }
+KeepAwake::~KeepAwake() { --keeping_awake; }
 
 Index wakeups() { return woken; }
 

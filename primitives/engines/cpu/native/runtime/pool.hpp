@@ -34,6 +34,13 @@ using Equip = bool (*)() noexcept;
 // caller must be equipped already. Another thread that cannot be leaves its share to the rest.
 void share(Index cost, Work work, const void* context, Equip equip = nullptr);
 
+// While one lives, workers that have been woken spin between jobs, and do not go back to sleep.
+class KeepAwake {
+ public:
+  KeepAwake();
+  ~KeepAwake();
+};
+
 // How often a sleeping worker has been woken.
 Index wakeups();
 

@@ -12,14 +12,14 @@ class Program::Execution {
   Execution(const Program& program, const Buffers& buffers)
       : program_(program),
         tables_(program.groups_.size()),
-        own_scratchpad_(buffers.scratchpad ? 0 : program.booked_),
-        pointers_(program.src_reaches.size() + program.unbooked_pointers_),
+        own_scratchpad_(buffers.scratchpad ? 0 : program.booked_ / sizeof(Index)),
+        pointers_(program.n_srcs + program.unbooked_pointers_),
         call_{pointers_.data(), buffers.quant_params, buffers.quant_columns} {
     if (program.equip_ && !program.equip_()) throw std::bad_alloc();
     Byte** spare = pointers_.data();
-    for (std::size_t i = 0; i < program.src_reaches.size(); ++i)
-      *spare++ = const_cast<Byte*>(buffers.srcs[i]) + program.src_reaches[i].end;
-    Byte* scratchpad = buffers.scratchpad ? buffers.scratchpad : own_scratchpad_.data();
+    for (Index i = 0; i < program.n_srcs; ++i)
+      *spare++ = buffers.origins[i] + program.reaches[i].end;
+    Byte* scratchpad = buffers.scratchpad ?: reinterpret_cast<Byte*>(own_scratchpad_.data());
     for (std::size_t s = 0; s < program.groups_.size(); ++s)
       tables_[s] = fill(program.groups_[s], program.slots_[s], buffers, scratchpad, spare);
   }
@@ -27,7 +27,7 @@ class Program::Execution {
   static void work(const void* self, Index begin, Index end) noexcept {
     const Execution& execution = *static_cast<const Execution*>(self);
     const Program& program = execution.program_;
-    const std::vector<Index>& starts = program.starts_;
+    const Few<Index>& starts = program.starts_;
     std::size_t s = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
     for (; starts[s] < end; ++s) {
       const Index cost = starts[s + 1] - starts[s], units = program.units_[s];
@@ -46,21 +46,21 @@ class Program::Execution {
     const auto pointer_table = [&](Index slot) {
       return slot < 0 ? (spare += runs) - runs : reinterpret_cast<Byte**>(scratchpad + slot);
     };
-    const auto constant_table = [&](Index slot, const std::vector<Index>& values) {
+    const auto constant_table = [&](Index slot, Indices values) {
       if (slot < 0) return values.data();
       return static_cast<const Index*>(
           std::memcpy(scratchpad + slot, values.data(), values.size() * sizeof(Index)));
     };
     const Byte** iptrs = const_cast<const Byte**>(pointer_table(slots[0]));
     Byte** optrs = pointer_table(slots[1]);
-    const Byte* constants = reinterpret_cast<const Byte*>(program_.constants_.data());
+    const Byte* constants = reinterpret_cast<const Byte*>(program_.constants_->data());
     for (Index r = 0; r < runs; ++r) {
       const LoopGroup::Ends& ends = group.ends[r];
       // Each thread has a staging buffer of its own, so for that one the tables hold offsets.
-      const Byte* src = ends.src >= 0            ? buffers.srcs[ends.src]
+      const Byte* src = ends.src >= 0            ? buffers.origins[ends.src]
                         : ends.src == kConstants ? constants
                                                  : nullptr;
-      const Byte* dst = ends.dst >= 0 ? buffers.dsts[ends.dst] : nullptr;
+      const Byte* dst = ends.dst >= 0 ? buffers.origins[program_.n_srcs + ends.dst] : nullptr;
       iptrs[r] =
           reinterpret_cast<const Byte*>(reinterpret_cast<std::uintptr_t>(src) + ends.src_offset);
       optrs[r] = reinterpret_cast<Byte*>(reinterpret_cast<std::uintptr_t>(dst) + ends.dst_offset);
@@ -77,31 +77,37 @@ class Program::Execution {
   }
 
   const Program& program_;
-  Scratch<RunTables, 8> tables_;
-  alignas(Index) Scratch<Byte, 2048> own_scratchpad_;
-  Scratch<Byte*, 128> pointers_;
+  Few<RunTables, 8> tables_;
+  Few<Index, 256> own_scratchpad_;
+  Few<Byte*, 128> pointers_;
   const Call call_;
 };
 
-Program::Program(Index n_srcs, Index n_dsts, Index scratchpad_bytes, std::string constants)
-    : src_reaches(n_srcs),
-      dst_reaches(n_dsts),
+Program::Program(Index n_srcs, Index n_dsts, Index scratchpad_bytes,
+                 std::shared_ptr<const std::string> constants)
+    : reaches(n_srcs + n_dsts),
+      n_srcs(n_srcs),
       scratchpad_bytes_(scratchpad_bytes),
       constants_(std::move(constants)) {
-  require(scratchpad_bytes >= 0, "the scratchpad's size is negative");
-  if (!constants_.empty()) constants_.append(kLine, 0);  // For a weave's wide loads.
+  std::fill(reaches.begin(), reaches.end(), Reach{});
 }
 
-void Program::add(LoopGroup group, const Slots& slots) {
+LoopGroup& Program::begin(const Kernels& kernels, Indices counts, Index tile, Index cost,
+                          bool streaming) {
+  return groups_.emplace_back(kernels, counts, tile, cost, streaming);
+}
+
+void Program::end(const Slots& slots) {
+  const LoopGroup& group = groups_.back();
   const Index runs = group.ends.size();
   require(runs > 0, "a loop group moves nothing");
   for (const LoopGroup::Ends& ends : group.ends) {
-    require(ends.src < Index(src_reaches.size()) && ends.dst < Index(dst_reaches.size()),
+    require(ends.src < n_srcs && ends.dst < Index(reaches.size()) - n_srcs,
             "the plan names a buffer that it lacks");
-    require(ends.src != kConstants || ends.src_reach.within({0, Index(constants_.size()) - kLine}),
+    require(ends.src != kConstants || ends.src_reach.within({0, Index(constants_->size()) - kLine}),
             "a fill reaches outside its value");
-    if (ends.src >= 0) src_reaches[ends.src].include(ends.src_reach);
-    if (ends.dst >= 0) dst_reaches[ends.dst].include(ends.dst_reach);
+    if (ends.src >= 0) reaches[ends.src].include(ends.src_reach);
+    if (ends.dst >= 0) reaches[n_srcs + ends.dst].include(ends.dst_reach);
   }
   // Tables that overlapped would turn lengths into pointers, so the slots must ascend.
   for (std::size_t k = 0; k < slots.size(); ++k) {
@@ -118,7 +124,6 @@ void Program::add(LoopGroup group, const Slots& slots) {
   const Index end = bounded(__int128(starts_.back()) + group.cost);
   units_.push_back(group.units());
   slots_.push_back(slots);
-  groups_.push_back(std::move(group));
   starts_.push_back(end);
 }
 

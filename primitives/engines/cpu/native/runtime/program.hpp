@@ -13,22 +13,25 @@ namespace primitives {
 // that has no slot there.
 using Slots = std::array<Index, 5>;
 
-// The arguments of one execution: each buffer's element at index zero.
+// The arguments of one execution.
 struct Buffers {
-  const Byte* const* srcs;
-  Byte* const* dsts;
-  Byte* scratchpad;  // aligned, or null for the library's own
+  Byte* const* origins;  // the element at index zero of each source, and then of each destination
+  Byte* scratchpad;      // aligned, or null for the library's own
   const double* quant_params;
   Index quant_columns;
 };
 
 class Program {
  public:
-  Program(Index n_srcs, Index n_dsts, Index scratchpad_bytes, std::string constants);
+  // `constants` are what fills read. The scratchpad has `scratchpad_bytes` for tables.
+  Program(Index n_srcs, Index n_dsts, Index scratchpad_bytes,
+          std::shared_ptr<const std::string> constants);
 
-  Program(Program&&) = default;
-
-  void add(LoopGroup group, const Slots& slots);
+  // A loop group is begun, given its runs, and then either ended or dropped.
+  LoopGroup& begin(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
+  void end(const Slots& slots);
+  void drop() { groups_.pop_back(); }
+  void reserve(std::size_t groups) { groups_.reserve(groups); }
 
   // Everything, on as many threads as pay. The buffers must hold the reaches.
   void run(const Buffers& buffers) const;
@@ -37,34 +40,20 @@ class Program {
 
   Index cost() const { return starts_.back(); }
 
-  std::vector<Reach> src_reaches, dst_reaches;
+  Few<Reach> reaches;  // into the sources, and then the destinations
+  const Index n_srcs;
   Reach quant_params;
 
  private:
   class Execution;
 
   std::vector<LoopGroup> groups_;
-  std::vector<Slots> slots_;
-  std::vector<Index> starts_{0};  // of each loop group within the cost
-  std::vector<Index> units_;
+  Few<Slots, 2> slots_;
+  Few<Index> starts_{0};  // of each loop group within the cost
+  Few<Index> units_;
   Index scratchpad_bytes_, booked_ = 0, unbooked_pointers_ = 0;
-  std::string constants_;
+  std::shared_ptr<const std::string> constants_;  // with a line to spare, for a weave's wide loads
   Equip equip_ = nullptr;
-};
-
-// An array that is on the stack unless it is long.
-template <class T, std::size_t Short>
-class Scratch {
- public:
-  explicit Scratch(std::size_t n)
-      : heap_(n > Short ? new T[n] : nullptr), data_(heap_ ? heap_.get() : stack_) {}
-  T* data() const { return data_; }
-  T& operator[](std::size_t i) const { return data_[i]; }
-
- private:
-  T stack_[Short];
-  std::unique_ptr<T[]> heap_;
-  T* const data_;
 };
 
 }  // namespace primitives

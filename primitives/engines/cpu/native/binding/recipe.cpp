@@ -1,0 +1,252 @@
+#include "recipe.hpp"
+
+#include "passes/passes.hpp"
+
+namespace primitives {
+namespace {
+
+// Reads what `Recipe::write` wrote: a sequence is its length and then its items.
+class Reader {
+ public:
+  explicit Reader(Indices words) : words_(words) {}
+
+  bool done() const { return words_.empty(); }
+  Index word() { return take(1)[0]; }
+  Indices indices() { return take(word()); }
+
+  Run run() {
+    require(word() == 7, "a run is malformed");
+    return {word(), word(), word(), word(), word(), indices(), indices()};
+  }
+
+  // Those that have no bytes are left out, if they may be.
+  Few<Run> runs(bool may_be_empty) {
+    Few<Run> runs;
+    for (Index n = word(); n > 0; --n)
+      if (const Run next = run(); next.nbytes || !may_be_empty) runs.push_back(next);
+    return runs;
+  }
+
+  InnerTile inner_tile() {
+    InnerTile inner;
+    for (Index n = word(); n > 0; --n) {
+      const Indices loop = indices();
+      require(loop.size() == 5, "a loop is malformed");
+      inner.loops.push_back({loop[0], loop[1], loop[2], loop[3], loop[4]});
+    }
+    inner.rows_at = word();
+    return inner;
+  }
+
+  Type type() {
+    const Index code = word();
+    require(0 <= code && code < kTypes, "only real types convert");
+    return Type(code);
+  }
+
+ private:
+  Indices take(std::size_t n) {
+    require(n <= words_.size(), "a step lacks arguments");
+    return std::exchange(words_, words_.subspan(n)).first(n);
+  }
+
+  Indices words_;
+};
+
+}  // namespace
+
+Number Number::read(nb::handle given, nb::handle slot_of) {
+  Index value;
+  if (!nb::try_cast(given, value))
+    throw nb::type_error("a number in the plan is no 64-bit integer");
+  if (PyLong_CheckExact(given.ptr()) || PyBool_Check(given.ptr()) || slot_of.is_none())
+    return {value};
+  const Index slot = nb::cast<Index>(slot_of(given));
+  require(slot >= 0, "a formula is malformed");
+  return {value, slot};
+}
+
+Formulas::Formulas(Index arguments, nb::handle operations) : arguments_(arguments) {
+  for (const nb::handle fields : operations) {
+    const Operation next{nb::cast<Index>(fields[0]), nb::cast<Index>(fields[1]),
+                         nb::cast<Index>(fields[2])};
+    require(next.op == constant ||
+                (std::min(next.a, next.b) >= 0 && std::max(next.a, next.b) < slots()),
+            "a formula is malformed");
+    operations_.push_back(next);
+  }
+}
+
+bool Formulas::evaluate(Index* values) const {
+  Index* next = values + arguments_;
+  for (const auto [op, i, j] : operations_) {
+    __int128 value = i;
+    if (op != constant) {
+      const Index a = values[i], b = values[j];
+      if (op == add) {
+        value = __int128(a) + b;
+      } else if (op == multiply) {
+        value = __int128(a) * b;
+      } else {  // As in Python, but a division by zero gives zero.
+        const Index quotient = b ? a / b - (a % b && (a < 0) != (b < 0)) : 0;
+        value = op == divide ? quotient : a - quotient * b;
+      }
+    }
+    if (!is_bounded(value)) return false;
+    *next++ = Index(value);
+  }
+  return true;
+}
+
+// Makes one program, step by step.
+class Recipe::Maker {
+ public:
+  // At run time sizes may be 0.
+  Maker(const Recipe& recipe, bool at_run_time)
+      : kernels_(recipe.kernels_),
+        program_(std::make_shared<Program>(recipe.n_srcs_, recipe.n_dsts_, recipe.scratchpad_bytes_,
+                                           recipe.constants_)),
+        at_run_time_(at_run_time) {
+    program_->reserve(recipe.groups_);
+  }
+
+  bool step(Reader words) {
+    const Index step = words.word();
+    words.word();  // The number of its arguments.
+    if (step == begin) return begin_group(words), true;
+    require(group_ || at_run_time_, "no loop group has begun");
+    if (!group_) return true;
+    if (step == copy || step == convert || step == transpose) return add_pass(step, words), true;
+
+    const Few<Run> listed = words.runs(at_run_time_);
+    if (at_run_time_ && listed.empty()) return true;
+    if (step == weave) return add_weave_or_copies(listed, words);
+    if (step == row_blocks) {
+      add_runs(*group_, listed, words.word());
+    } else if (step == columns) {
+      const bool gathers = words.word();
+      add_columns(*group_, listed, gathers, Method(words.word()));
+    } else {
+      require(!group_->tile, "runs without a pass take no tiles");
+      for (const Run& run : listed) group_->add_run(run, run.nbytes);
+    }
+    return true;
+  }
+
+  std::shared_ptr<const Program> finish() {
+    end_group();
+    return std::move(program_);
+  }
+
+ private:
+  void begin_group(Reader& words) {
+    end_group();
+    const Indices counts = words.indices();
+    const Index tile = words.word(), cost = words.word(), streaming = words.word();
+    const Indices slots = words.indices();
+    require(slots.size() == slots_.size(), "a loop group needs a slot for each table");
+    std::ranges::copy(slots, slots_.begin());
+    if (cost || !at_run_time_) group_ = &program_->begin(kernels_, counts, tile, cost, streaming);
+  }
+
+  void end_group() {
+    if (const LoopGroup* group = std::exchange(group_, nullptr))
+      at_run_time_ && group->ends.empty() ? program_->drop() : program_->end(slots_);
+  }
+
+  bool is_empty(const InnerTile& inner) const {
+    return at_run_time_ && std::ranges::any_of(inner.loops, [](const Loop& x) { return !x.size; });
+  }
+
+  void add_pass(Index step, Reader& words) {
+    const Run run = words.run();
+    const InnerTile inner = words.inner_tile();
+    if (is_empty(inner) || (at_run_time_ && !run.nbytes)) return;
+    if (step == copy) {
+      const Index listed = words.word();
+      add_copy(*group_, run, inner, listed, words.word());
+    } else if (step == convert) {
+      const Type from = words.type(), to = words.type();
+      if (!words.word()) return add_convert(*group_, run, inner, from, to, nullptr);
+      const ScaleWalk scales{words.word(), words.word(), words.indices(), words.indices()};
+      add_convert(*group_, run, inner, from, to, &scales);
+    } else {
+      const Index along = words.word(), across = words.word();
+      add_transpose(*group_, run, inner, along, across, Method(words.word()));
+    }
+  }
+
+  // A call's own strides may spread the bytes over too many loads, and Python is not there to ask.
+  bool add_weave_or_copies(Runs listed, Reader& words) {
+    const InnerTile inner = words.inner_tile();
+    if (is_empty(inner) || add_weave(*group_, listed, inner, words.word())) return true;
+    if (!at_run_time_) return false;
+    for (const Run& run : listed) add_copy(*group_, run, inner, 1, false);
+    return true;
+  }
+
+  const Kernels& kernels_;
+  std::shared_ptr<Program> program_;
+  const bool at_run_time_;
+  LoopGroup* group_ = nullptr;
+  Slots slots_{};
+};
+
+Recipe::Recipe(const Kernels& kernels, Index n_srcs, Index n_dsts, Index scratchpad_bytes,
+               std::string constants)
+    : kernels_(kernels),
+      n_srcs_(n_srcs),
+      n_dsts_(n_dsts),
+      scratchpad_bytes_(scratchpad_bytes),
+      constants_(std::make_shared<std::string>(constants.append(kLine * !constants.empty(), 0))),
+      described_(std::make_unique<Maker>(*this, false)) {}
+
+Recipe::Recipe(Recipe&&) = default;
+Recipe::~Recipe() = default;
+
+void Recipe::write(nb::handle given, nb::handle slot_of, int depth) {
+  if (given.is_none()) return words_.push_back(0);
+  if (PyList_Check(given.ptr()) || PyTuple_Check(given.ptr())) {
+    require(depth < 4, "a step is malformed");
+    words_.push_back(nb::len(given));
+    for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(given.ptr()); ++i)
+      write(nb::borrow(PySequence_Fast_GET_ITEM(given.ptr(), i)), slot_of, depth + 1);
+    return;
+  }
+  const auto [value, slot] = Number::read(given, slot_of);
+  if (slot >= 0) blanks_.push_back({words_.size(), slot});
+  words_.push_back(value);
+}
+
+bool Recipe::add(Step step, nb::handle arguments, nb::handle slot_of) {
+  // If a step fails, the half-made program is gone, so that none is ever left half checked.
+  std::unique_ptr<Maker> maker = std::move(described_);
+  require(maker || step == begin, "no loop group has begun");
+  require(bool(maker), "the program is finished, or has failed");
+  const std::size_t start = words_.size(), blanks = blanks_.size();
+  words_.insert(words_.end(), {0, step});
+  write(arguments, slot_of, 0);
+  words_[start] = words_.size() - start - 1;
+  const bool taken = maker->step(Reader(Indices(words_).subspan(start + 1)));
+  if (!taken || slot_of.is_none()) words_.resize(start), blanks_.resize(blanks);
+  groups_ += step == begin;
+  described_ = std::move(maker);
+  return taken;
+}
+
+std::shared_ptr<const Program> Recipe::finish(Index slots) {
+  const std::unique_ptr<Maker> maker = std::move(described_);
+  require(bool(maker), "the program is finished, or has failed");
+  for (const Blank& blank : blanks_) require(blank.slot < slots, "a formula is malformed");
+  words_.shrink_to_fit();
+  return maker->finish();
+}
+
+std::shared_ptr<const Program> Recipe::program(const Index* values) {
+  for (const auto [word, slot] : blanks_) words_[word] = values[slot];
+  Maker maker(*this, true);
+  for (Reader steps(words_); !steps.done();) maker.step(Reader(steps.indices()));
+  return maker.finish();
+}
+
+}  // namespace primitives

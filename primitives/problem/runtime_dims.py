@@ -1,0 +1,227 @@
+"""Run-time dims: a problem's tensors with formulas in place of what each call brings.
+
+Strides that are a call's own keep loops from merging, yet most calls lay their tensors out as
+described. So there are two forms. The *tight* one assumes that what was described as contiguous
+still is, from the run-time dims inward. The *loose* one assumes nothing.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, SupportsIndex, TypeAlias
+
+from memory import MemoryDesc
+from memory.common.checks import Ints, IntsLike, integers, name_among
+from memory.geometry.layout import outer_dims, stride_order
+from primitives.errors import Unimplemented
+from primitives.plan.formulas import Values, argument, layouts
+from primitives.problem.placements import Placement
+from primitives.problem.problem import Problem
+from primitives.problem.validation import require_writable
+
+Descs: TypeAlias = tuple[MemoryDesc, ...]
+#: Takes a dim and each tensor's own size in it, sources first. Gives the sizes that they must have.
+Tie: TypeAlias = Callable[[int, Sequence[int]], Sequence[int]]
+
+
+def read_runtime_dims(given: IntsLike | SupportsIndex, rank: int) -> Ints:
+    """The dims in order, each once."""
+    dims = integers("runtime_dims", given if isinstance(given, Iterable) else [given])
+    for dim in dims:
+        if not -rank <= dim < rank:
+            raise ValueError(f"runtime_dims has {dim}, but the tensors have {rank} dims")
+    return tuple(sorted({dim % rank for dim in dims}))
+
+
+def alike(dim: int, sizes: Sequence[int]) -> Sequence[int]:
+    """The tie of tensors that all have the first one's size."""
+    return [sizes[0]] * len(sizes)
+
+
+def summed(axis: int, whole: int, dim: int, sizes: Sequence[int]) -> Sequence[int]:
+    """The tie of parts that lie side by side along `axis` in the tensor `whole`."""
+    if dim != axis:
+        return alike(dim, sizes)
+    parts = [*sizes[:whole], *sizes[whole + 1 :]]
+    return [*parts[:whole], sum(parts), *parts[whole:]]
+
+
+class Fit(NamedTuple):
+    """A problem with run-time dims, as one call has it."""
+
+    problem: Problem
+    values: Values
+    is_tight: bool
+
+
+class RuntimeDims:
+    """The forms of one problem. `axis` is a dim from which an operation wants contiguous runs."""
+
+    def __init__(self, problem: Problem, dims: Ints, tie: Tie, axis: int | None) -> None:
+        self.dims, self._problem, self._tie = dims, problem, tie
+        self._described = descs = problem.srcs + problem.dsts
+        firsts = range(0, 2 * descs[0].ndim * len(descs), 2 * descs[0].ndim)
+        sizes = [list(desc.dims) for desc in descs]
+        for dim in dims:
+            self._require_free(dim)
+            # A size described as 1 would lose its loop, though a call may have 0.
+            own = [
+                desc.dims[dim] and argument(first + dim, max(desc.dims[dim], 2), desc.dims[dim])
+                for desc, first in zip(descs, firsts, strict=True)
+            ]
+            for tensor, size in zip(sizes, tie(dim, own), strict=True):
+                tensor[dim] = size
+        tensors = list(zip(descs, map(tuple, sizes), firsts, strict=True))
+        self.tight = tuple([_opened(*tensor, dims, {*dims, axis}) for tensor in tensors])
+        self.loose = tuple([_opened(*tensor, dims, set()) for tensor in tensors])
+        #: Those of the loose form, once an operation has made them.
+        self.placements: Iterable[Placement] = ()
+
+    def _require_free(self, dim: int) -> None:
+        arithmetic = self._problem.arithmetic
+        scales = arithmetic.src_scales + arithmetic.dst_scales if arithmetic else ()
+        if max([desc.dims[dim] for desc in self._described]) == 1:
+            raise Unimplemented(
+                f"run-time dim {dim} is described with size 1, not with its largest"
+            )
+        for i, desc in enumerate(self._described):
+            if any(blocked == dim for blocked, _ in desc.inner_blocks):
+                raise Unimplemented(f"run-time dim {dim} is blocked in {self._name(i)} ({desc})")
+            if scales and scales[i].axis == dim:
+                raise Unimplemented(
+                    f"run-time dim {dim} has the scales of {self._name(i)} along it"
+                )
+
+    def _name(self, i: int) -> str:
+        srcs, dsts = self._problem.srcs, self._problem.dsts
+        if i < len(srcs):
+            return name_among("source", i, srcs)
+        return name_among("destination", i - len(srcs), dsts)
+
+    def aligned(self, i: int, desc: MemoryDesc) -> MemoryDesc:
+        """Tensor `i` of a call in the described rank, from which only dims of size 1 may differ."""
+        form = self.loose[i]
+        if desc.ndim == form.ndim:
+            return desc
+        spare, sizes = desc.ndim - form.ndim + form.dims.count(1), []
+        for n in desc.dims:
+            if n == 1 and spare > 0:
+                spare -= 1
+            else:
+                sizes.append(n)
+        if spare:
+            raise ValueError(
+                f"{self._name(i)} has dims {desc.dims}, "
+                f"but its descriptor has {self._described[i].dims}"
+            )
+        return desc.reshape([1 if n == 1 else sizes.pop(0) for n in form.dims])
+
+    def _tied(self, shapes: Sequence[Sequence[int]], dim: int) -> Sequence[int]:
+        """The size that each tensor must have in a dim, given the shapes of the first ones."""
+        sizes = [shape[dim] for shape in shapes]
+        for i, size in enumerate(sizes):
+            if size > (most := self._described[i].dims[dim]):
+                raise ValueError(
+                    f"{self._name(i)} has size {size} in dim {dim}, "
+                    f"but was described with at most {most}"
+                )
+        return self._tie(dim, sizes + [-1] * (len(self._described) - len(sizes)))
+
+    def results(self, shapes: Sequence[Sequence[int]]) -> Descs:
+        """The destinations that fit sources of these shapes."""
+        dims = [list(desc.dims) for desc in self._problem.dsts]
+        for dim in self.dims:
+            for result, size in zip(dims, self._tied(shapes, dim)[len(shapes) :], strict=True):
+                if size < 0:
+                    raise ValueError(f"dst must be given: it alone says its sizes in dim {dim}")
+                result[dim] = size
+        return tuple(map(resized, self._problem.dsts, map(tuple, dims)))
+
+    def fit(self, descs: Sequence[MemoryDesc]) -> Fit:
+        """Refuse sizes that are too large or disagree. The rest is for the problem's own checks."""
+        shapes, count = [desc.dims for desc in descs], len(self._problem.srcs)
+        for dim in self.dims:
+            for i, size in enumerate(self._tied(shapes, dim)):
+                if shapes[i][dim] != size:
+                    raise ValueError(
+                        f"{self._name(i)} has size {shapes[i][dim]} in dim {dim}, "
+                        f"but the other arguments call for {size}"
+                    )
+        for i in range(count, len(descs)):
+            require_writable(self._name(i), descs[i])
+        values = Values(layouts(descs))
+        expected = tuple(map(values.desc, self.loose))
+        # A source may come as its window of the destination, whose strides say nothing of its own.
+        as_windows = [
+            resized(self._described[i], x.dims)
+            if x._structure[1:] == descs[-1]._structure[1:]
+            and i < count
+            and not x.matches(expected[i])
+            else x
+            for i, x in enumerate(descs)
+        ]
+        if any(map(operator.is_not, as_windows, descs)):
+            values = Values(layouts(as_windows))
+            expected = tuple(map(values.desc, self.loose))
+        is_tight = all(
+            values(stride) == given or n < 2 or not desc.size
+            for form, desc in zip(self.tight, expected, strict=True)
+            for stride, given, n in zip(form.strides, desc.strides, desc.outer_dims, strict=True)
+        )
+        boxes = [Placement(*box[:2], *map(values.all, box[2:])) for box in self.placements]
+        problem = Problem(expected[:count], expected[count:], None, boxes, self._problem.arithmetic)
+        return Fit(problem, values, is_tight)
+
+
+def _outwards(desc: MemoryDesc) -> Iterator[tuple[int, int]]:
+    """The dims, innermost first, each with the elements between its steps and the inner dims'."""
+    span = desc.tile
+    for dim in reversed(stride_order(desc.strides, desc.outer_dims)):
+        stride, n = abs(desc.strides[dim]), desc.outer_dims[dim]
+        yield dim, stride - span
+        span = stride * n if stride and n > 1 else span
+
+
+def _opened(
+    desc: MemoryDesc, sizes: Ints, first: int, dims: Ints, assumed: set[int | None]
+) -> MemoryDesc:
+    """With formulas for `sizes`. Strides keep their pattern from the `assumed` dims inward."""
+    strides, outer = list(desc.strides), outer_dims(sizes, desc.inner_blocks)
+    assumed, span, inside = assumed - {None}, desc.tile, True
+    for dim, gap in _outwards(desc):
+        stride, n = strides[dim], outer[dim]
+        keeps = bool(assumed and stride)  # A broadcast's loop must not be taken for an idle one.
+        if not (n == 1 or stride == 1 or (inside and (dim not in dims or keeps))):
+            own = argument(first + desc.ndim + dim, stride)
+            strides[dim] = own if gap or not keeps else span if stride > 0 else -span
+        if stride and n != 1:
+            span = (strides[dim] if stride > 0 else -strides[dim]) * n
+        assumed.discard(dim)
+        inside &= dim not in dims
+    form = object.__new__(MemoryDesc)
+    padding = zip(sizes, desc.padded_dims, desc.dims, strict=True)
+    vars(form).update(
+        vars(desc),
+        dims=sizes,
+        strides=tuple(strides),
+        outer_dims=outer,
+        padded_dims=tuple([n + padded - described for n, padded, described in padding]),
+        size=math.prod(sizes),
+        _structure=(sizes, desc.dtype, tuple(strides), desc.inner_blocks),
+    )
+    return form
+
+
+def resized(desc: MemoryDesc, dims: Ints) -> MemoryDesc:
+    """Other sizes in the same layout: the order of the dims stays, and so do flips and gaps."""
+    strides, outer = list(desc.strides), outer_dims(dims, desc.inner_blocks)
+    span, inside = desc.tile, True
+    for dim, gap in _outwards(desc):
+        if not inside and strides[dim] not in (0, 1):
+            strides[dim] = (span + abs(gap)) * (1 if strides[dim] > 0 else -1)
+        if strides[dim] and desc.outer_dims[dim] > 1:
+            span = abs(strides[dim]) * max(outer[dim], 1)
+        inside &= dims[dim] == desc.dims[dim]
+    return MemoryDesc._lowest(dims, desc.dtype, tuple(strides), desc.inner_blocks)
