@@ -50,12 +50,22 @@ MODES = {
         3,
         lambda options: drawn.draw(options.seed, options.count),
     ),
+    "sizes": Mode(
+        "run-time dims beside fixed ones, on drawn problems",
+        ("ours",),
+        0.06,
+        5,
+        lambda options: drawn.draw(options.seed, options.count),
+    ),
     "sweep": Mode(
         "what is not drawn, and known cliffs", ("ours", "flat"), 0.045, 3, lambda _: sweep(), 3
     ),
     "overheads": Mode("planning costs, and concats on busy cores", ("ours", "numpy"), 0.5, 5),
     "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
+
+#: These race the library against itself.
+_RACES = "choices", "sizes"
 
 
 def _contenders(text: str) -> list[str]:
@@ -84,14 +94,14 @@ def _parser() -> argparse.ArgumentParser:
         add("--threads", type=_count, help="for all contenders, in place of their defaults")
         add("--isa", choices=("portable", "avx2", "avx512"), help="cap ours, but not the others")
         add("--markdown", action="store_true", help="print the tables as Markdown")
-        if name in ("drawn", "choices"):
+        if name in ("drawn", *_RACES):
             add("--seed", type=int, default=0, help="the same one draws the same (%(default)s)")
             add("--count", type=_count, default=10, help="problems in each family (%(default)s)")
         if mode.problems:
             add("only", nargs="*", metavar="PATTERN", help="a group, name or group/name; may glob")
             add("--skip", action="append", default=[], metavar="PATTERN", help="leave these out")
             add("--list", action="store_true", help="print the cases and stop")
-        if mode.problems and name != "choices":
+        if mode.problems and name not in _RACES:
             add(
                 "--buffers",
                 choices=get_args(Placement),
@@ -160,17 +170,19 @@ def main(arguments: list[str]) -> int:
             print(f"- {name}: left out ({failure.reason})")
         if contest.absent.keys() & OURS or not contest.workers:
             return 1
-        if problems and options.mode != "choices":
+        if problems and options.mode not in _RACES:
             return 0 if _compare(contest, problems, options) else 1
 
         # These alone load the library into this process.
         if options.isa:
             os.environ["PRIMITIVES_MAX_ISA"] = options.isa
-        from benchmarks import choices, oneshot, overheads
+        from benchmarks import choices, oneshot, overheads, sizes
 
         timing = options.seconds, options.rounds, options.markdown
-        if options.mode == "choices":
-            choices.run(problems, options.threads, *timing)
+        if options.mode in _RACES:
+            {"choices": choices, "sizes": sizes}[options.mode].run(
+                problems, options.threads, *timing
+            )
             return 0
         if options.mode == "oneshot":
             return 0 if oneshot.run(list(contest.versions), options.threads, *timing) else 1

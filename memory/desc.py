@@ -22,11 +22,11 @@ from memory.common.checks import (
     integer,
     integers,
 )
-from memory.common.lazy import cached_property
+from memory.common.lazy import cached_property, set_fields
 from memory.drawing.grid import Grid, grid
 from memory.drawing.svg import as_svg
 from memory.drawing.text import as_text
-from memory.dtypes import DataType, DataTypeLike
+from memory.dtypes import BY_NUMPY, DataType, DataTypeLike
 from memory.geometry import footprints, views
 from memory.geometry.layout import (
     block_sizes,
@@ -38,6 +38,7 @@ from memory.geometry.layout import (
 )
 from memory.geometry.tags import Blocks, parse_tag, spell_tag
 from memory.interop import dlpack
+from memory.interop.buffers import measure
 
 
 @attrs.frozen(init=False, repr=False, slots=False)
@@ -67,7 +68,7 @@ class MemoryDesc:
     #: The least buffer that holds the tensor, offset included.
     nbytes: int = attrs.field(eq=False)
     #: Every field but the offset, which plans do not depend on.
-    _structure: Hashable = attrs.field(eq=False)
+    _structure: tuple[Ints, DataType, Ints, Blocks] = attrs.field(eq=False)
 
     def __init__(
         self,
@@ -129,20 +130,37 @@ class MemoryDesc:
             raise ValueError(f"offset is {offset}, but strides {strides} need {-first} or more")
         if max(offset + end, size, tile, *padded, *strides, -min(strides)) * itemsize >= MAX_BYTES:
             raise ValueError(f"dims {dims} with strides {reprlib.repr(strides)} exceed 2**62 bytes")
-        vars(self).update(
-            dims=dims,
-            dtype=dtype,
-            strides=strides,
-            inner_blocks=blocks,
-            offset=offset,
-            padded_dims=padded,
-            outer_dims=outer,
-            tile=tile,
-            size=size,
-            reach=(first * itemsize, end * itemsize),
-            nbytes=(offset + end) * itemsize if size else 0,
-            _structure=(dims, dtype, strides, blocks),
-        )
+        reach = first * itemsize, end * itemsize
+        self._hold(dims, dtype, strides, blocks, offset, padded, outer, tile, size, reach)
+
+    def _hold(
+        self,
+        dims: Ints,
+        dtype: DataType,
+        strides: Ints,
+        blocks: Blocks,
+        offset: int,
+        padded: Ints,
+        outer: Ints,
+        tile: int,
+        size: int,
+        reach: tuple[int, int],
+    ) -> None:
+        fields = {
+            "dims": dims,
+            "dtype": dtype,
+            "strides": strides,
+            "inner_blocks": blocks,
+            "offset": offset,
+            "padded_dims": padded,
+            "outer_dims": outer,
+            "tile": tile,
+            "size": size,
+            "reach": reach,
+            "nbytes": offset * dtype.itemsize + reach[1] if size else 0,
+            "_structure": (dims, dtype, strides, blocks),
+        }
+        set_fields(self, "__dict__", fields)
 
     @classmethod
     def from_array(cls, x: Any) -> MemoryDesc:
@@ -159,7 +177,12 @@ class MemoryDesc:
         """The layout of an array whose strides are `steps` bytes."""
         if not dims or steps is None:
             return cls(dims or (1,), dtype)
-        itemsize = DataType(dtype).itemsize
+        known = BY_NUMPY.get(dtype) or DataType(dtype)
+        itemsize = known.itemsize
+        if len(dims) <= MAX_DIMS and (measured := measure(dims, steps, itemsize)):
+            desc, (whole, size, reach) = object.__new__(cls), measured
+            desc._hold(dims, known, whole, (), -reach[0] // itemsize, dims, dims, 1, size, reach)
+            return desc
         for dim, (n, step) in enumerate(zip(dims, steps, strict=True)):
             if step % itemsize and n > 1 and all(dims):
                 raise ValueError(

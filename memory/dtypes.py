@@ -48,7 +48,7 @@ class DataType(enum.Enum):
         if isinstance(value, str):
             found = _BY_NUMPY_NAME.get(value)
         elif isinstance(value, np.dtype | type):
-            found = _BY_NUMPY.get(np.dtype(value))
+            found = BY_NUMPY.get(np.dtype(value))
         elif type(value).__module__ == "torch":
             found = _BY_NUMPY_NAME.get(str(value).removeprefix("torch."))
         if found is None:
@@ -71,7 +71,7 @@ def _remedy(dtype: object) -> str:
         return ""
     if dtype.names:
         return f". Move one field at a time, as x[{dtype.names[0]!r}]"
-    if not dtype.isnative and dtype.newbyteorder("=") in _BY_NUMPY:
+    if not dtype.isnative and dtype.newbyteorder("=") in BY_NUMPY:
         return f". Convert it to this machine's byte order, as x.astype({dtype.name!r})"
     if dtype.kind in "mMSUV" and dtype.itemsize in (1, 2, 4, 8):
         return f". Move its bits as x.view('int{8 * dtype.itemsize}'), and view the result back"
@@ -83,5 +83,5 @@ DataTypeLike: TypeAlias = DataType | str | np.dtype[Any] | type
 INTEGERS = frozenset(dtype for dtype in DataType if dtype.numpy.kind in "iu")
 REALS = frozenset(DataType) - {DataType.bool, DataType.c64, DataType.c128}
 
-_BY_NUMPY = {dtype.numpy: dtype for dtype in DataType}
+BY_NUMPY = {dtype.numpy: dtype for dtype in DataType}
 _BY_NUMPY_NAME = {dtype.numpy.name: dtype for dtype in DataType}

@@ -9,6 +9,7 @@ import attrs
 import numpy as np
 
 from memory.common.checks import Array, integer
+from memory.common.lazy import set_fields
 from memory.desc import MemoryDesc
 from memory.geometry.footprints import reach
 from memory.interop import dlpack
@@ -63,25 +64,27 @@ class Memory:
             raise ValueError(
                 f"the buffer has {buffer.nbytes} bytes, but {desc} needs {desc.nbytes}"
             )
-        if isinstance(buffer, DeviceBuffer):
-            ptr, device = buffer.ptr, buffer.device
-        else:
+        if isinstance(buffer, np.ndarray):
             ptr, device = address_of(buffer), HOST
-        vars(self).update(
-            desc=desc,
-            buffer=buffer,
-            ptr=ptr,
-            device=device,
-            _guard=guard,
+        else:
+            ptr, device = buffer.ptr, buffer.device
+        dtype = desc.dtype
+        fields = {
+            "desc": desc,
+            "buffer": buffer,
+            "ptr": ptr,
+            "device": device,
+            "_guard": guard,
             # All that native code reads of an argument, for the price of one attribute.
-            _argument=(
+            "_argument": (
                 desc._structure,
-                desc.dtype.numpy,
+                dtype.numpy,
                 buffer,
-                desc.offset * desc.dtype.itemsize,
+                desc.offset * dtype.itemsize,
                 guard,
             ),
-        )
+        }
+        set_fields(self, "__dict__", fields)
 
     @classmethod
     def from_array(cls, x: Any, *, stream: Any = None) -> Memory:

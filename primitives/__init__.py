@@ -16,7 +16,7 @@ from primitives.engines.cpu import engine as _cpu  # noqa: F401
 from primitives.engines.cpu.parallel_for import ParallelFor, set_parallel_for
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable, Unimplemented
-from primitives.oneshot.joins import concatenate, stack
+from primitives.oneshot.joins import ascontiguousarray, concatenate, stack
 from primitives.oneshot.ragged import stack_padded
 from primitives.oneshot.relayout import reorder
 from primitives.ops.assemble import AssembleDesc
@@ -48,6 +48,7 @@ __all__ = [
     "SplitDesc",
     "Stream",
     "Unimplemented",
+    "ascontiguousarray",
     "cache",
     "concatenate",
     "get_engine",

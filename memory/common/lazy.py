@@ -1,9 +1,12 @@
-"""Attributes that are worked out on first use."""
+"""Attributes of frozen objects: set all at once, or worked out on first use."""
 
 from __future__ import annotations
 
 import functools
 from typing import TYPE_CHECKING
+
+#: Given `"__dict__"`, it costs half of what an update does.
+set_fields = object.__setattr__
 
 if TYPE_CHECKING:
     cached_property = functools.cached_property

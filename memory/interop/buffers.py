@@ -15,6 +15,7 @@ from memory.common.checks import Array, Ints, require_unmasked
 
 ALIGNMENT = 64
 HOST = "cpu"
+_BYTE = np.dtype(np.uint8)
 
 #: For each device, a call that makes a DLPack consumer's stream wait for the work enqueued there
 #: so far. Engines enter themselves.
@@ -38,6 +39,7 @@ class DeviceBuffer:
 
 #: The address of an array's element at index zero.
 address_of = _exchange.address_of
+measure = _exchange.measure
 
 
 def array_at(
@@ -47,15 +49,17 @@ def array_at(
     return _exchange.array_at(address, shape, strides, owner, readonly)
 
 
-def allocate(nbytes: int, *, zeroed: bool = True) -> Array:
+def allocate(nbytes: int, zeroed: bool = True) -> Array:
     """Aligned host bytes. They come from NumPy, which asks for huge pages."""
-    raw = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, np.uint8)
+    raw = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, _BYTE)
     start = -address_of(raw) % ALIGNMENT
     return raw[start : start + nbytes]
 
 
 def span_of(x: Array, first: int, end: int) -> Array:
     """The bytes within an array's reach, gaps included."""
+    if (span := _exchange.span_of(x, first, end)) is not None:
+        return span
     require_unmasked(x)
     return array_at(
         address_of(x) + first, (end - first,), owner=_pinned(x), readonly=not x.flags.writeable

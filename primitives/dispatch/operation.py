@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import time
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, TypeAlias, TypeVar
 
 import numpy as np
@@ -21,7 +21,7 @@ from primitives.plan import Action, Scales
 from primitives.problem.arithmetic import QuantLike, read_arithmetic, read_quantizations
 from primitives.problem.placements import Placement, require_placements
 from primitives.problem.problem import Problem
-from primitives.problem.runtime_dims import RuntimeDims, Tie, read_runtime_dims
+from primitives.problem.runtime_dims import RuntimeDims, Tie, read_runtime_dims, resized
 from primitives.problem.validation import read_descs, require_writable
 
 _NO_SCALES = Scales(), Scales()
@@ -203,6 +203,15 @@ class OpDesc:
                 engine, [*dict.fromkeys([*choices, *self.implementations])], dims
             )._for(None)
         return pd._for(self)
+
+    def _resized(self, dims: Iterable[int], size: Callable[[int, int], int]) -> Self:
+        """The same operation with other sizes in `dims`. `size` takes a dim and a present size."""
+        descs, (tie, _) = self.srcs + self.dsts, self._ties()
+        shapes = [list(desc.dims) for desc in descs]
+        for dim in dims:
+            for shape, n in zip(shapes, tie(dim, [size(dim, x[dim]) for x in shapes]), strict=True):
+                shape[dim] = n
+        return self._over(tuple(map(resized, descs, map(tuple, shapes))))
 
     def _over(self, tensors: tuple[MemoryDesc, ...]) -> Self:
         """The same operation on other forms of its tensors."""

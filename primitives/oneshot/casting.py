@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from memory import DataType, Memory
+from memory import DataType, Memory, MemoryDesc
 from memory.dtypes import INTEGERS, REALS
+from primitives.errors import Unimplemented
 
 
 def result_type(
@@ -33,6 +34,13 @@ def result_type(
                 "on a device: convert with reorder, which rounds and saturates"
             )
     return target
+
+
+def require_numpy_casts(srcs: Sequence[MemoryDesc], dst: MemoryDesc) -> None:
+    """Refuse a plan that would not give NumPy's results."""
+    for src in srcs:
+        if not casts_like_numpy(src.dtype, dst.dtype):
+            raise Unimplemented(f"NumPy casts from {src.dtype} to {dst.dtype} in its own way")
 
 
 @functools.cache

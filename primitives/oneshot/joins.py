@@ -1,4 +1,4 @@
-"""`concatenate` and `stack`, with NumPy's signatures and results."""
+"""`concatenate`, `stack` and `ascontiguousarray`, with NumPy's signatures and results."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from primitives import log
 from primitives.engine import engine_of
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.processor import detect
-from primitives.oneshot.casting import result_type
+from primitives.oneshot import plans
+from primitives.oneshot.casting import require_numpy_casts, result_type
 from primitives.oneshot.tensors import (
     as_destination,
     as_memory,
@@ -25,7 +26,6 @@ from primitives.oneshot.tensors import (
     needs_primitive,
     with_unit_dim,
 )
-from primitives.oneshot.triggers import trigger
 from primitives.ops.concat import ConcatDesc
 
 _PROTOCOLS = "__array__", "__array_interface__", "__array_struct__"
@@ -142,22 +142,37 @@ def _by_primitive(arrays: Any, axis: Any, out: Any, dtype: Any, casting: Any, st
     return result if out is None else out
 
 
-def _run_planned(digest: int, saving: float, srcs: list[Array], axis: int, dst: Array) -> bool:
-    def describe(descs: Sequence[MemoryDesc], whole: MemoryDesc) -> ConcatDesc:
-        stacked = srcs[0].ndim < dst.ndim
-        return ConcatDesc([with_unit_dim(d, axis) if stacked else d for d in descs], axis, whole)
+def _make_contiguous(a: Any, dtype: Any = None, *, like: Any = None) -> Array:
+    """For what is no plain array yet."""
+    if like is not None:
+        return np.ascontiguousarray(a, dtype, like=like)
+    if isinstance(a := as_numpy(a), np.ndarray):
+        return ascontiguousarray(np.asarray(a), dtype)
+    return np.ascontiguousarray(a, dtype)
 
+
+def _describe(descs: Sequence[MemoryDesc], whole: MemoryDesc, axis: int) -> ConcatDesc:
+    require_numpy_casts(descs, whole)
+    stacked = descs[0].ndim < whole.ndim
+    return ConcatDesc([with_unit_dim(d, axis) if stacked else d for d in descs], axis, whole)
+
+
+def _run_planned(saving: float, srcs: list[Array], axis: int, dst: Array) -> bool:
     if dst.dtype.kind in "mMSU":  # Dates and strings move as the integers of their size.
         if dst.itemsize not in (1, 2, 4, 8) or any(x.dtype != dst.dtype for x in srcs):
             return False
         *srcs, dst = (x.view(f"u{x.itemsize}") for x in [*srcs, dst])
-    return trigger((digest, axis)).run(saving, srcs, dst, describe)
+    new_dim = axis if srcs[0].ndim < dst.ndim else -1
+    primitive = plans.find(ConcatDesc, _describe, axis, saving, srcs, dst, new_dim)
+    return primitive is not None and primitive._attempt(srcs, dst)
 
 
 _processor = detect()
-_join = native.make_join(
+_join, ascontiguousarray = native.join, native.ascontiguousarray
+native.set_up_joins(
     native.ISAS.index(_processor.isa),
     _processor.figures,
     share_bytes,
     _run_planned,
+    _make_contiguous,
 )

@@ -23,7 +23,8 @@ from memory.common.checks import (
 from memory.geometry.footprints import share_bytes
 from primitives import log
 from primitives.engine import engine_of
-from primitives.oneshot.casting import result_type
+from primitives.oneshot import plans
+from primitives.oneshot.casting import require_numpy_casts, result_type
 from primitives.oneshot.tensors import (
     as_destination,
     as_memory,
@@ -31,7 +32,6 @@ from primitives.oneshot.tensors import (
     needs_primitive,
     with_unit_dim,
 )
-from primitives.oneshot.triggers import trigger
 from primitives.ops.assemble import AssembleDesc, stored_fill
 
 #: Roughly the nanoseconds that one assemble saves over a fill and an assignment for each array.
@@ -143,11 +143,9 @@ class _Batch(NamedTuple):
         """Assemble, once the shapes have paid for a plan. Until then NumPy fills and assigns."""
         if not fresh:
             srcs = [x.copy() if share_bytes(x, dst) else x for x in srcs]
-        # A plan checks its arguments itself, so a digest that tells most batches apart will do.
-        layouts = srcs[0].strides, srcs[0].dtype, dst.strides, dst.shape, dst.dtype
-        digest = hash((*[x.shape for x in srcs], layouts))
         saving = len(srcs) * _SAVED_PER_SOURCE + dst.nbytes * _SAVED_PER_BYTE
-        if trigger((digest, self)).run(saving, srcs, dst, self.describe):
+        primitive = plans.find(AssembleDesc, _describe, self, saving, srcs, dst, self.axis)
+        if primitive and primitive._attempt(srcs, dst):
             return
         dst[...] = np.frombuffer(self.fill, dst.dtype)
         slots = dst.transpose(self.axis, *[dim for dim in range(dst.ndim) if dim != self.axis])
@@ -155,3 +153,8 @@ class _Batch(NamedTuple):
         for i, x in enumerate(srcs):
             if x.size:
                 slots[i, *map(cut, x.shape)] = x
+
+
+def _describe(descs: Sequence[MemoryDesc], dst: MemoryDesc, batch: _Batch) -> AssembleDesc:
+    require_numpy_casts(descs, dst)
+    return batch.describe(descs, dst)

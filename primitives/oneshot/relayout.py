@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from memory import DataType, Memory, MemoryDesc
 from memory.common.checks import IntsLike
 from memory.dtypes import DataTypeLike
 from memory.geometry.layout import block_sizes
 from memory.geometry.tags import parse_tag
+from memory.interop.buffers import HOST, allocate, span_of
+from primitives import log
 from primitives.engine import engine_of
-from primitives.oneshot.tensors import as_destination, as_memory
+from primitives.oneshot import plans
+from primitives.oneshot.tensors import as_destination, as_memory, describable
 from primitives.ops.reorder import ReorderDesc
+from primitives.runtime.primitive import Primitive
+
+#: The latest calls by their arguments' layouts, since reading those takes longer than a small move.
+_known: dict[object, _Reorder] = {}
+_KEPT = 256
 
 
 def reorder(
@@ -28,27 +41,109 @@ def reorder(
     an integer type it saturates. `out` has the layout asked for, with its axes in logical order or
     in the tag's.
     """
-    src = as_memory(x)
-    if src_layout is not None:
-        src = src.view(_relabelled(src.desc, src_layout))
-    dst = None if out is None else as_destination(out)
-    if isinstance(dst_layout, MemoryDesc):
-        wanted = dst_layout
-        if dtype is not None and DataType(dtype) is not wanted.dtype:
-            raise ValueError(f"dtype is {DataType(dtype)}, but dst_layout is {wanted.dtype}")
-    else:
-        dtype = (dst or src).desc.dtype if dtype is None else dtype
-        wanted = MemoryDesc(src.desc.dims, dtype, dst_layout)
-    if (
-        dst
-        and dst is not out
-        and isinstance(dst_layout, str)
-        and _stores(dst.desc, dst_layout, wanted)
-    ):
-        dst = dst.view(wanted)
-    primitive = ReorderDesc(src.desc, wanted).init(engine_of(src.device)).build()
-    result: Memory = primitive.execute(src, dst)
-    return result
+    src = x if type(x) is np.ndarray else as_memory(x)
+    dst = out if out is None or type(out) is np.ndarray else as_destination(out)
+    key = (
+        (x.shape, x.strides, x.dtype) if type(src) is np.ndarray else _layout(src),
+        dst is None
+        or (
+            (out.shape, out.strides, out.dtype)
+            if type(dst) is np.ndarray
+            else (*_layout(dst), dst is out)
+        ),
+        dst_layout,
+        src_layout,
+        dtype,
+        ReorderDesc.implementations,
+    )
+    try:
+        known = _known[key]
+    except (KeyError, TypeError):
+        if type(src) is np.ndarray and (copy := describable(src)) is not src:
+            return reorder(copy, dst_layout, src_layout=src_layout, dtype=dtype, out=out)
+        known = _Reorder(src, dst_layout, src_layout, dtype, dst, isinstance(out, Memory))
+        if isinstance(dst_layout, str | tuple | MemoryDesc | None):
+            if len(_known) >= _KEPT:
+                _known.clear()
+            with contextlib.suppress(TypeError):
+                _known[key] = known
+    return known.run(src, dst)
+
+
+def _layout(x: Any) -> tuple[object, ...]:
+    return x.desc._structure, x.desc.offset, x.device
+
+
+class _Reorder:
+    """What the arguments of a call come to, whatever bytes they hold."""
+
+    __slots__ = ("device", "dst", "fits", "has_gaps", "held", "primitive", "relabels", "src")
+
+    def __init__(
+        self,
+        x: Any,
+        dst_layout: Any,
+        src_layout: str | None,
+        dtype: DataTypeLike | None,
+        out: Any,
+        is_memory: bool,
+    ) -> None:
+        src, held = MemoryDesc.from_array(x), None if out is None else MemoryDesc.from_array(out)
+        if src_layout is not None:
+            src = _relabelled(src, src_layout)
+        if isinstance(dst := dst_layout, MemoryDesc):
+            if dtype is not None and DataType(dtype) is not dst.dtype:
+                raise ValueError(f"dtype is {DataType(dtype)}, but dst_layout is {dst.dtype}")
+        else:
+            dst = MemoryDesc(src.dims, (held or src).dtype if dtype is None else dtype, dst_layout)
+        if (
+            held
+            and not is_memory
+            and isinstance(dst_layout, str)
+            and _stores(held, dst_layout, dst)
+        ):
+            held = dst
+        self.src, self.dst, self.held, self.relabels = src, dst, held or dst, src_layout is not None
+        self.device = x.device if isinstance(x, Memory) else HOST
+        self.fits = (
+            self.device == HOST
+            and src.dims == dst.dims == self.held.dims
+            and self.held.matches(dst)
+        )
+        self.has_gaps = dst.nbytes != math.prod(dst.padded_dims) * dst.dtype.itemsize
+        self.primitive: Primitive | None = None
+
+    def run(self, src: Any, out: Any) -> Memory:
+        if self.relabels:
+            src = _under(self.src, src)
+        if out is not None:
+            out = _under(self.held, out)
+        if self.fits and not (self.has_gaps and self.dst.overlaps_itself):
+            dst: Memory = out or Memory._of(self.dst, allocate(self.dst.nbytes, self.has_gaps))
+            primitive = self.primitive or plans.find(
+                ReorderDesc, _describe, None, plans.ALWAYS, [src], dst
+            )
+            if primitive and not log.on and primitive._attempt(src, dst):
+                # A large call goes on asking, since it may earn a primitive of its own.
+                self.primitive = primitive if self.dst.nbytes < plans.LARGE else None
+                return dst
+            with contextlib.suppress(ValueError):  # The fixed problem words it for the caller.
+                if primitive:
+                    primitive.execute(src, dst)
+                    return dst
+        primitive = ReorderDesc(self.src, self.dst).init(engine_of(self.device)).build()
+        return primitive.execute(src, out)  # type: ignore[no-any-return]
+
+
+def _under(desc: MemoryDesc, x: Any) -> Memory:
+    """An array's or a memory's bytes, under a descriptor that spans the same ones."""
+    if type(x) is np.ndarray:
+        return Memory._of(desc, span_of(x, *desc.reach))
+    return x if x.desc is desc or x.desc == desc else x.view(desc)  # type: ignore[no-any-return]
+
+
+def _describe(srcs: Sequence[MemoryDesc], dst: MemoryDesc, _: None) -> ReorderDesc:
+    return ReorderDesc(srcs[0], dst)
 
 
 def _stores(array: MemoryDesc, tag: str, desc: MemoryDesc) -> bool:

@@ -54,11 +54,13 @@ def describable(x: Array) -> Array:
 
 def as_destination(out: Any) -> Memory:
     """Like `as_memory`, but never a converted copy, which would swallow the result."""
+    if isinstance(out, np.ndarray):
+        return Memory.from_array(out)
     if not dlpack.is_producer(out):
         raise TypeError(
             f"out must be a Memory, an array or a DLPack tensor, not {type(out).__name__}"
         )
-    return Memory.from_array(out) if isinstance(out, np.ndarray) else as_memory(out)
+    return as_memory(out)
 
 
 def _dlpack_device(x: object) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -56,15 +57,29 @@ class Primitive:
         if dst is None:
             srcs, dst = self._allocate(srcs, stream)
         try_run = self._try_run  # Python reads a slot faster than it calls one.
-        if stream is not None or log.on or not try_run(srcs, dst, scratchpad, self._quant_params):
-            loose = None if stream is not None or log.on else self._compiled.loose
-            if not (
-                loose
-                and scratchpad is None
-                and loose.kernel._try_run(srcs, dst, None, self._quant_params)
-            ):
-                self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
+        if (
+            stream is not None
+            or log.on
+            or not (
+                try_run(srcs, dst, scratchpad, self._quant_params)
+                or self._try_loose(srcs, dst, scratchpad)
+            )
+        ):
+            self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
         return dst
+
+    def _try_loose(self, srcs: Any, dst: Any, scratchpad: Any = None) -> bool:
+        if (loose := self._compiled.loose) is None:
+            return False
+        # The scratchpad was booked for the tight form, but the loose one checks all else about it.
+        held = getattr(getattr(scratchpad, "desc", scratchpad), "nbytes", math.inf)
+        fits = held >= self._compiled.scratchpad.nbytes
+        return fits and loose.kernel._try_run(srcs, dst, scratchpad, self._quant_params)
+
+    def _attempt(self, srcs: Any, dst: Any) -> bool:
+        """Run only if the arguments are plainly right, and say so."""
+        try_run = self._try_run
+        return try_run(srcs, dst, None, self._quant_params) or self._try_loose(srcs, dst)
 
     def bind(
         self, srcs: Any, dst: Any, *, scratchpad: Any = None, stream: Stream | None = None

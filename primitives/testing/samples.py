@@ -19,7 +19,6 @@ from primitives.ops.concat import ConcatDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
 from primitives.plan.formulas import is_fixed
-from primitives.problem.runtime_dims import resized
 
 _SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 64, 70)
 _BLOCKS = (2, 3, 4, 8, 16)
@@ -40,25 +39,18 @@ def problems(
 def call(pd: PrimitiveDesc, rng: random.Random) -> OpDesc:
     """The fixed problem of a call to a primitive with run-time dims, from empty to the largest."""
     assert pd._runtime
-    described, (tie, _) = pd.srcs + pd.dsts, pd.op._ties()
-    shapes = [list(desc.dims) for desc in described]
-    for dim in pd.runtime_dims:
-        own = [x.dims[dim] for x in described]
-        own = [
-            rng.choice((n, rng.randint(0, n), rng.randint(n // 2, n), min(rng.randint(0, 3), n)))
-            for n in own
-        ]
-        for shape, size in zip(shapes, tie(dim, own), strict=True):
-            shape[dim] = size
+
+    def size(_: int, n: int) -> int:
+        return rng.choice((n, rng.randint(0, n), rng.randint(n // 2, n), rng.randint(0, min(n, 3))))
+
+    op: OpDesc = pd.op._resized(pd.runtime_dims, size)
     strays, descs = rng.choice((0, 0, 0.3, 1)), []
-    for i, (desc, dims) in enumerate(zip(described, map(tuple, shapes), strict=True)):
+    for i, (desc, described) in enumerate(zip(op.srcs + op.dsts, pd.srcs + pd.dsts, strict=True)):
         if rng.random() < strays:
-            descs.append(_strayed(pd._runtime.loose[i], dims, i >= len(pd.srcs), rng))
+            descs.append(_strayed(pd._runtime.loose[i], desc.dims, i >= len(pd.srcs), rng))
         else:  # Without the room that it no longer needs, or as a window of the described one.
-            descs.append(
-                resized(desc, dims) if rng.random() < 0.6 else desc.submemory(dims, [0] * len(dims))
-            )
-    return pd.op._over(tuple(descs))  # type: ignore[no-any-return]
+            descs.append(rng.choice((desc, described.submemory(desc.dims, [0] * desc.ndim))))
+    return op._over(tuple(descs))
 
 
 def _strayed(form: MemoryDesc, dims: Ints, written: bool, rng: random.Random) -> MemoryDesc:

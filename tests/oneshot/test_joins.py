@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 import primitives
 from memory import DataType, Memory
 from primitives import concatenate, reorder, stack
-from primitives.oneshot import triggers
+from primitives.oneshot import plans
 
 
 @pytest.mark.parametrize("dtype", ["f4", ">i4", "O"])
@@ -80,13 +80,16 @@ def test_blocked_inputs_give_a_blocked_memory():
 def test_a_structure_is_planned_only_once_it_has_come_often():
     columns = list(np.arange(300_000, dtype=np.float32).reshape(3, -1))
     primitives.cache.clear()
-    triggers.trigger.cache_clear()
-    for rows in range(99_000, 99_300):
+    plans.forget()
+    for rows in range(99_000, 99_010):
         stack([column[:rows] for column in columns], 1)
     assert primitives.cache.info().misses == 0
-    for _ in range(300):
-        result = stack(columns, 1)
+    for rows in range(99_000, 99_300):
+        stack([column[:rows] for column in columns], 1)
     assert primitives.cache.info()[:2] == (0, 1)
+    for _ in range(600):  # These very layouts earn a fixed primitive.
+        result = stack(columns, 1)
+    assert primitives.cache.info()[:2] == (0, 2)
     assert_array_equal(result, np.stack(columns, 1))
 
 

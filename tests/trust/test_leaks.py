@@ -16,7 +16,7 @@ import pytest
 import primitives
 from memory import Memory, MemoryDesc
 from primitives import ConcatDesc, Quantization, cache
-from primitives.oneshot.triggers import trigger
+from primitives.oneshot import plans
 
 EXECUTIONS, SHAPES = (10**6, 10**5) if os.environ.get("PRIMITIVES_TEST_LONG") else (10**4, 2000)
 
@@ -124,7 +124,7 @@ def test_shapes_leave_nothing_behind():
             for _ in range(500):
                 new_shape()
             cache.clear()
-            trigger.cache_clear()
+            plans.forget()
             MemoryDesc._strided.cache_clear()
 
         blocks, nbytes, *references = growth(many_shapes, SHAPES // 500, warm_up=6)

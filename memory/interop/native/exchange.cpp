@@ -123,11 +123,46 @@ nb::object wrap(std::uintptr_t address, PyArray_Descr* dtype, int rank, const np
   return array;
 }
 
+PyArray_Descr* byte_type() {
+  static PyArray_Descr* const byte = PyArray_DescrFromType(NPY_UINT8);
+  return byte;
+}
+
 nb::object array_at(std::uintptr_t address, const std::vector<npy_intp>& dims,
                     const std::vector<npy_intp>& strides, nb::handle owner, bool readonly) {
   if (dims.size() != strides.size()) throw nb::value_error("each dim needs a stride");
-  static PyArray_Descr* const byte = PyArray_DescrFromType(NPY_UINT8);
-  return wrap(address, byte, dims.size(), dims.data(), strides.data(), owner, readonly);
+  return wrap(address, byte_type(), dims.size(), dims.data(), strides.data(), owner, readonly);
+}
+
+// An array's strides in elements and the bytes that it spans, or None if they need a closer look.
+nb::object measure(nb::tuple dims, nb::tuple steps, std::int64_t itemsize) {
+  constexpr std::int64_t kPlenty = std::int64_t(1) << 56;
+  const std::size_t rank = dims.size();
+  std::int64_t strides[NPY_MAXDIMS], first = 0, end = itemsize, size = 1;
+  if (rank != steps.size() || rank > NPY_MAXDIMS || itemsize < 1) return nb::none();
+  for (std::size_t d = 0; d < rank; ++d) {
+    std::int64_t n, step, span;
+    if (!nb::try_cast(dims[d], n) || !nb::try_cast(steps[d], step) || n < 1 || step % itemsize ||
+        __builtin_mul_overflow(n, step, &span) || span <= -kPlenty || span >= kPlenty ||
+        __builtin_mul_overflow(size, n, &size) || size >= kPlenty)
+      return nb::none();
+    strides[d] = step / itemsize, (step < 0 ? first : end) += span - step;
+  }
+  return nb::make_tuple(to_tuple(strides, rank), size, nb::make_tuple(first, end));
+}
+
+// The bytes `first` to `end` of a plain array, kept in place. None unless arrays alone lend them.
+nb::object span_of(nb::handle x, npy_intp first, npy_intp end) {
+  PyObject* lender = x.ptr();
+  const auto array = [](PyObject* object) { return reinterpret_cast<PyArrayObject*>(object); };
+  if (!PyArray_CheckExact(lender)) return nb::none();
+  while (!PyArray_CHKFLAGS(array(lender), NPY_ARRAY_OWNDATA))
+    if (!(lender = PyArray_BASE(array(lender))) || !PyArray_Check(lender)) return nb::none();
+  // NumPy will not resize an array that is weakly referenced.
+  const nb::object pins = nb::make_tuple(x, nb::handle(lender), nb::weakref(nb::handle(lender)));
+  const npy_intp nbytes = end - first;
+  return wrap(std::uintptr_t(PyArray_DATA(array(x.ptr()))) + first, byte_type(), 1, &nbytes,
+              nullptr, pins, !PyArray_ISWRITEABLE(array(x.ptr())));
 }
 
 // None for all but a host tensor whose class has the table, and whose type is among `dtypes`.
@@ -155,5 +190,7 @@ NB_MODULE(_exchange, m) {
   m.def("make_capsule", make_capsule, any, any, any, any, any, any, nb::arg().none());
   m.def("address_of", address_of);
   m.def("array_at", array_at, any, any, any, nb::arg().none(), any);
+  m.def("measure", measure);
+  m.def("span_of", span_of);
   m.def("host_array", host_array);
 }

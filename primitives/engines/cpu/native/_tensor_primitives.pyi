@@ -1,5 +1,7 @@
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from numpy.typing import DTypeLike
 
 from memory import Memory, MemoryDesc
 from memory.common.checks import Array
@@ -80,10 +82,20 @@ def call_on_openmp(
     parallel: int, threads: int, work: Callable[..., object], /, *args: object
 ) -> object: ...
 def set_prelude(prelude: Callable[[], None] | None, /) -> None: ...
-def make_join(
+def digests(
+    srcs: list[Any], dst: object, new_dim: int, few: int, /
+) -> tuple[int, int, int, float] | None: ...
+def set_up_joins(
     isa: int,
     figures: tuple[int, int, int, int, int],
     share_bytes: Callable[[Array, Array], bool],
-    run_planned: Callable[[int, float, list[Array], int, Array], bool],
+    run_planned: Callable[[float, list[Array], int, Array], bool],
+    make_contiguous: Callable[..., Array],
     /,
-) -> Callable[[object, object, object, object, object, bool], Array | None]: ...
+) -> None: ...
+def join(
+    arrays: object, axis: object, out: object, dtype: object, casting: object, stacked: bool, /
+) -> Array | None: ...
+def ascontiguousarray(
+    a: object, dtype: DTypeLike | None = None, *, like: object = None
+) -> Array: ...

@@ -5,13 +5,13 @@
 #include <nanobind/stl/array.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstdlib>
+#include <optional>
 
 #include "concatenate_parts.hpp"
 #include "executable.hpp"
 #include "kernels/isa.hpp"
-#include "passes/inner_tile.hpp"
+#include "passes/unplanned.hpp"
 #include "results.hpp"
 #include "runtime/pool.hpp"
 
@@ -23,21 +23,24 @@ constexpr Index kNarrowRun = 16;
 // Up to this many elements, strided or not, are copied before NumPy has set up its loop.
 constexpr Index kFewElements = 128;
 // Roughly the nanoseconds that a plan saves, and the least that is worth asking Python about.
-constexpr double kSavedPerNarrowRun = 0.2, kSavedPerElement = 0.2, kLeastSaving = 5000;
+constexpr double kSavedPerNarrowRun = 0.2, kSavedPerElement = 0.2, kSavedPerByte = 0.008,
+                 kLeastSaving = 5000;
 
 struct Context {
   const Kernels& kernels;
   // The scheduler's figures: see `Figures` in processor.py.
   Index few_runs, long_among_few, long_among_many, row_block, streaming;
-  nb::object share_bytes, run_planned;
+  nb::object share_bytes, run_planned, make_contiguous;
 };
+
+// Python sets it once, as it is imported.
+const Context* context = nullptr;
 
 class Join {
  public:
   // The list is private, so it keeps the sources alive while the GIL is released.
-  Join(const Context& context, nb::object list)
-      : context_(context),
-        list_(std::move(list)),
+  explicit Join(nb::object list)
+      : list_(std::move(list)),
         items_(PySequence_Fast_ITEMS(list_.ptr())),
         n_(PyList_GET_SIZE(list_.ptr())) {}
 
@@ -87,7 +90,7 @@ class Join {
     return can_cast(whole.dtype(), casting);
   }
 
-  bool allocate(PyArray_Descr* requested, NPY_CASTING casting) {
+  bool allocate(PyArray_Descr* requested, NPY_CASTING casting, bool row_major = false) {
     PyArray_Descr* dtype = src(0).dtype();
     bool mixed = false, builtin = true;
     for (Index i = 0; i < n_; ++i) {
@@ -108,7 +111,7 @@ class Join {
     const bool promotes = builtin && !requested && casting >= NPY_SAFE_CASTING;
     if (!dtype || !is_plain(dtype) || !(promotes || can_cast(dtype, casting))) return false;
 
-    sort_dims(rank_, order_, n_, [&](Index i) { return src(i); });
+    sort_dims(rank_, order_, row_major ? 0 : n_, [&](Index i) { return src(i); });
     npy_intp strides[NPY_MAXDIMS], step = PyDataType_ELSIZE(dtype);
     for (int p = rank_; p--;) {
       strides[order_[p]] = step;
@@ -170,7 +173,7 @@ class Join {
   bool overlaps_result(View x) const {
     const Reach a = x.bounds(), b = dst().bounds();
     return a.first < b.end && b.first < a.end &&
-           nb::cast<bool>(context_.share_bytes(x.object(), result_));
+           nb::cast<bool>(context->share_bytes(x.object(), result_));
   }
 
   // The bytes of the dims from the place `cut` inward, or 0 if they are not one run.
@@ -196,55 +199,57 @@ class Join {
     const bool alone = src(*parts).size(axis_) == dims_[axis_];
     const int cut = alone ? 0 : std::find(order_, order_ + rank_, axis_) - order_;
     const bool in_rows = fresh_ || has_rows(cut);
-    Index rows = 1, runs = 0, width = 0, others = 0;
+    Index rows = 1, runs = 0, width = 0;
+    double saving = 0;
     for (int p = 0; p < cut; ++p) rows *= dims_[order_[p]];
     for (Part* part = parts; part < end; ++part) {
       if (in_rows && same_bits(src(*part).dtype(), dst().dtype()))
         part->run = dense_run(src(*part), cut);
       width += part->run, runs += part->run > 0;
-      if (!part->run) others += PyArray_SIZE(part->array);
+      if (!part->run) saving += saved_by_a_plan(*part);
     }
-    const bool narrow = width <= runs * kNarrowRun && rows > 1;
-    const double saving = others * kSavedPerElement + narrow * rows * runs * kSavedPerNarrowRun;
-    if (saving >= kLeastSaving && run_planned(saving)) return;
-    for (Part* part = parts; others && part < end; ++part)
-      if (!part->run) copy_strided(*part);
-    if (others) end = std::remove_if(parts, end, [](const Part& part) { return !part.run; });
+    if (width <= runs * kNarrowRun && rows > 1) saving += rows * runs * kSavedPerNarrowRun;
+    if (saving >= kLeastSaving &&
+        nb::cast<bool>(context->run_planned(saving, list_, axis_, result_)))
+      return;
+    if (runs < end - parts) {
+      for (Part* part = parts; part < end; ++part)
+        if (!part->run) copy_strided(*part);
+      std::ignore = std::remove_if(parts, end, [](const Part& part) { return !part.run; });
+    }
     if (runs) copy_rows(parts, runs, cut, rows * width);
   }
 
-  // Python keeps the plans, by a digest of the structure. A plan checks its arguments itself.
-  bool run_planned(double saving) const {
-    std::uint64_t digest = 0;
-    const auto mix = [&](Index word) {
-      digest = (std::rotl(digest, 23) ^ word) * 0x9e3779b97f4a7c15;
-    };
-    for (Index i = 0; i <= n_; ++i) {
-      const View x = i < n_ ? src(i) : dst();
-      mix(x.dtype()->type_num);
-      for (int d = 0; d < rank_; ++d) mix(x.size(d)), mix(x.stride(d));
-    }
-    return nb::cast<bool>(context_.run_planned(digest, saving, list_, axis_, result_));
+  // Nothing where NumPy does as well: in a cast, or along a long loop of single elements.
+  std::optional<UnplannedCopy> unplanned(const Part& part) const {
+    const View x = src(part);
+    if (!is_plain(x.dtype()) || !same_bits(x.dtype(), dst().dtype()) || rank_ > kMaxDims) return {};
+    Loop loops[kMaxDims];
+    for (int p = 0; p < rank_; ++p)
+      loops[p] = {x.size(order_[p]), x.stride(order_[p]), dst().stride(order_[p]), 0, 0};
+    // The rows of a transposition may not overlap one another.
+    if (!fresh_ && !has_rows(rank_)) return {};
+    const UnplannedCopy copy({loops, std::size_t(rank_)}, PyArray_ITEMSIZE(x.array));
+    if (copy.is_elementwise(PyArray_ITEMSIZE(x.array)) && PyArray_SIZE(x.array) > kFewElements)
+      return {};
+    return copy;
+  }
+
+  double saved_by_a_plan(const Part& part) const {
+    const double elements = PyArray_SIZE(part.array), nbytes = PyArray_NBYTES(part.array);
+    // Too little to matter, unless there are many such parts.
+    if (n_ * nbytes * kSavedPerElement < kLeastSaving) return 0;
+    const auto copy = unplanned(part);
+    if (!copy) return elements * kSavedPerElement;
+    return nbytes * (copy->transposes() ? 2 * kSavedPerByte
+                                        : kSavedPerByte + kSavedPerNarrowRun / copy->run());
   }
 
   void copy_strided(const Part& part) const {
-    const View x = src(part);
-    const Index run = dense_run(x, rank_ - 1), itemsize = PyArray_ITEMSIZE(x.array);
-    // NumPy would hand such rows to memmove, which crawls at some distances on some processors.
-    const bool by_rows = rank_ > 1 && run >= kLine && dense_run(dst(), rank_ - 1);
-    if (!(by_rows || PyArray_SIZE(x.array) <= kFewElements) || !is_plain(x.dtype()) ||
-        !same_bits(x.dtype(), dst().dtype()))
-      return assign(part);
-    Loop loops[NPY_MAXDIMS];
-    const int depth = rank_ - by_rows;
-    for (int p = 0; p < depth; ++p)
-      loops[p] = {x.size(order_[p]), x.stride(order_[p]), dst().stride(order_[p]), 0, 0};
-    const Position first{x.data(), part.window, 0, 0};
-    const WithoutGil unlocked(PyArray_SIZE(x.array) * itemsize);
-    each(loops, depth - 1, first, [&, rows = loops[depth - 1]](const Position& at) {
-      context_.kernels.copy(
-          {at.src, at.dst, by_rows ? run : itemsize, rows.size, rows.src, rows.dst});
-    });
+    const auto copy = unplanned(part);
+    if (!copy) return assign(part);
+    const WithoutGil unlocked(PyArray_NBYTES(part.array));
+    (*copy)(context->kernels, src(part).data(), part.window);
   }
 
   // NumPy's own copy, for any strides and any cast.
@@ -291,19 +296,18 @@ class Join {
       }
     }
     const Index width = starts[runs];
-    const Index long_run = runs <= kFewStreams ? context_.long_among_few : context_.long_among_many;
+    const Index long_run = runs <= kFewStreams ? context->long_among_few : context->long_among_many;
     const bool tiled = width < runs * long_run && counts[depth - 1] >= 4 &&
-                       nbytes / width * runs > context_.few_runs;
-    const RowCopy rows{context_.kernels,
+                       nbytes / width * runs > context->few_runs;
+    const RowCopy rows{context->kernels,
                        {iptrs, optrs, nelems, istrides, ostrides, starts, counts, runs, depth},
-                       2 * nbytes > context_.streaming && !faults_,
-                       tiled ? std::max<Index>(context_.row_block / width, 4) : 0};
+                       2 * nbytes > context->streaming && !faults_,
+                       tiled ? std::max<Index>(context->row_block / width, 4) : 0};
     const Work work = tiled ? RowCopy::copy_tiles : RowCopy::copy_runs;
     const WithoutGil unlocked(nbytes);
     share(nbytes, work, &rows);
   }
 
-  const Context& context_;
   nb::object list_, result_;
   PyObject** const items_;
   const Index n_;
@@ -321,7 +325,7 @@ bool read_casting(PyObject* given, NPY_CASTING& casting) {
 }
 
 // Takes arrays, axis, out, dtype, casting and whether to stack. Returns None to decline.
-PyObject* join(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
+PyObject* join(PyObject* const* args, Py_ssize_t count, PyObject*) {
   if (count != 6) return PyErr_Format(PyExc_TypeError, "join takes 6 arguments");
   PyObject *arrays = args[0], *axis = args[1], *out = args[2], *dtype = args[3];
   const bool has_out = out != Py_None, stacked = args[5] == Py_True;
@@ -334,8 +338,7 @@ PyObject* join(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
       (PyList_CheckExact(arrays) || PyTuple_CheckExact(arrays) ||
        (PyArray_CheckExact(arrays) && PyArray_NDIM(as_array(arrays)) > 1)) &&
       !(has_out && dtype != Py_None) && read_casting(args[4], casting)) {
-    Join call(*static_cast<Context*>(PyCapsule_GetPointer(self, nullptr)),
-              checked(PySequence_List(arrays)));
+    Join call(checked(PySequence_List(arrays)));
     if (call.read_shapes(axis, stacked, has_out)) {
       if (has_out ? call.adopt(out, casting) : call.allocate(requested, casting))
         return call.run().release().ptr();
@@ -348,28 +351,77 @@ PyObject* join(PyObject* self, PyObject* const* args, Py_ssize_t count) try {
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
   PyErr_Clear();
   Py_RETURN_NONE;
-} catch (nb::python_error& error) {
-  error.restore();
-  return nullptr;
-} catch (const std::bad_alloc&) {
-  return PyErr_NoMemory();
-} catch (const std::exception& error) {
-  return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+}
+
+// A join of one array, in row-major order. Whatever is declined goes to NumPy, or by Python.
+PyObject* make_contiguous(PyObject* const* args, Py_ssize_t count, PyObject* names) {
+  static PyObject* const dtype_name = PyUnicode_InternFromString("dtype");
+  static PyObject* const by_numpy =
+      nb::object(nb::module_::import_("numpy").attr("ascontiguousarray")).release().ptr();
+  const Py_ssize_t given = count + (names ? PyTuple_GET_SIZE(names) : 0);
+  if (!count || !PyArray_CheckExact(args[0]))
+    return PyObject_Vectorcall(context->make_contiguous.ptr(), args, count, names);
+  PyArrayObject* array = as_array(args[0]);
+  const bool has_type = given == 2 && args[1] != Py_None;
+  PyArray_Descr* requested = nullptr;
+  if (given > 2 || (given > count && PyTuple_GET_ITEM(names, 0) != dtype_name) ||
+      (has_type && !PyArray_DescrConverter(args[1], &requested)))
+    return PyErr_Clear(), PyObject_Vectorcall(by_numpy, args, count, names);
+  const nb::object held = nb::steal(reinterpret_cast<PyObject*>(requested));
+  const bool contiguous = PyArray_IS_C_CONTIGUOUS(array),
+             casts = requested && requested != PyArray_DESCR(array);
+  if (contiguous && !casts && PyArray_NDIM(array)) return Py_NewRef(args[0]);
+  // NumPy is as good at a cast that is too small for a plan.
+  if (!casts ? !contiguous
+             : PyArray_SIZE(array) * kSavedPerElement >= kLeastSaving &&
+                   !PyArray_EquivTypes(requested, PyArray_DESCR(array))) {
+    nb::list arrays;
+    arrays.append(nb::handle(args[0]));
+    Join call(std::move(arrays));
+    if (call.read_shapes(nb::int_(0).ptr(), false, false) &&
+        call.allocate(requested, NPY_UNSAFE_CASTING, true))
+      return call.run().release().ptr();
+    PyErr_Clear();
+  }
+  return PyObject_Vectorcall(by_numpy, args, count, names);
+}
+
+// A bare C function, since even nanobind's dispatch would show in a tiny call.
+template <auto Function>
+void define(nb::module_& m, const char* name, const char* doc) {
+  constexpr auto call = +[](PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
+    return with_python_errors([&] {
+      require(context, "the one-shot functions are not set up");
+      return Function(args, count, names);
+    });
+  };
+  static PyMethodDef method{name, PyCFunction(reinterpret_cast<void (*)()>(call)),
+                            METH_FASTCALL | METH_KEYWORDS, doc};
+  m.attr(name) = checked(PyCFunction_NewEx(&method, m.ptr(), nb::str("primitives").ptr()));
 }
 
 }  // namespace
 
 void bind_concatenate(nb::module_& m) {
-  // A bare C function, since even nanobind's dispatch would show in a tiny call.
-  static PyMethodDef method{"join", PyCFunction(reinterpret_cast<void (*)()>(join)), METH_FASTCALL,
-                            nullptr};
-  m.def("make_join", [](std::size_t isa, std::array<Index, 5> figures, nb::callable share_bytes,
-                        nb::callable run_planned) {
-    const nb::capsule context(
-        new Context{*supported_kernels().at(isa), figures[0], figures[1], figures[2], figures[3],
-                    figures[4], share_bytes, run_planned},
-        [](void* pointer) noexcept { delete static_cast<Context*>(pointer); });
-    return checked(PyCFunction_New(&method, context.ptr()));
+  define<join>(m, "join", nullptr);
+  define<make_contiguous>(m, "ascontiguousarray",
+                          R"(ascontiguousarray($module, /, a, dtype=None, *, like=None)
+--
+
+`a` in row-major order, as `np.ascontiguousarray` gives it: itself, if it is so already.
+
+A DLPack tensor on the host is an input too.)");
+  m.def("set_up_joins", [](std::size_t isa, std::array<Index, 5> figures, nb::callable share_bytes,
+                           nb::callable run_planned, nb::callable make_contiguous) {
+    context = new Context{*supported_kernels().at(isa),
+                          figures[0],
+                          figures[1],
+                          figures[2],
+                          figures[3],
+                          figures[4],
+                          share_bytes,
+                          run_planned,
+                          make_contiguous};
   });
 }
 

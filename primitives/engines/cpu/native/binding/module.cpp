@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "concatenate.hpp"
+#include "digests.hpp"
 #include "executable.hpp"
 #include "kernels/isa.hpp"
 #include "openmp.hpp"
@@ -45,19 +46,12 @@ struct Builder {
 // `try_run` as a bare builtin, since general dispatch would add a fifth to a tiny call.
 nb::object shortcut(nb::handle_t<Executable> executable) {
   constexpr auto try_run = +[](PyObject* self, PyObject* const* args, Py_ssize_t n) -> PyObject* {
-    try {
+    return with_python_errors([&] {
       require(n == 4,
               "try_run takes sources, destinations, a scratchpad and quantization parameters");
       const bool ran = nb::inst_ptr<Executable>(self)->try_run(args[0], args[1], args[2], args[3]);
       return Py_NewRef(ran ? Py_True : Py_False);
-    } catch (nb::python_error& error) {
-      error.restore();
-    } catch (const std::bad_alloc&) {
-      PyErr_NoMemory();
-    } catch (const std::exception& error) {
-      PyErr_SetString(PyExc_ValueError, error.what());
-    }
-    return nullptr;
+    });
   };
   static PyMethodDef method{"try_run",
                             reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(try_run)),
@@ -124,6 +118,7 @@ NB_MODULE(_tensor_primitives, m) {
   bind_builder(m);
   bind_launch(m);
   bind_concatenate(m);
+  bind_digests(m);
   bind_openmp(m);
   nb::class_<Executable>(m, "Executable")
       .def("shortcut", shortcut)

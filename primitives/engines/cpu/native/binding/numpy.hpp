@@ -25,4 +25,16 @@ inline nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+// For a bare C function, which nanobind does not guard.
+template <class Call>
+PyObject* with_python_errors(const Call& call) noexcept try {
+  return call();
+} catch (nb::python_error& error) {
+  return error.restore(), nullptr;
+} catch (const std::bad_alloc&) {
+  return PyErr_NoMemory();
+} catch (const std::exception& error) {
+  return PyErr_Format(PyExc_ValueError, "%s", error.what());
+}
+
 }  // namespace primitives

@@ -1,0 +1,113 @@
+"""The plans of one-shot calls: which one serves a call, and when one is worth making.
+
+A call is known by its *structure*: types, the order of the strides, and each size up to the next
+power of two. One primitive with run-time dims serves a structure. A large call that keeps coming
+in the very same layouts gets a fixed primitive as well, which is a little faster.
+
+A plan costs what a call that never comes again cannot pay back. So a function that can do without
+one does so, until the time that it would have saved is a multiple of that price.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
+
+from memory import MemoryDesc
+from primitives.dispatch.operation import OpDesc
+from primitives.engines.cpu import native
+from primitives.runtime.primitive import Primitive
+
+#: Takes the sources' descriptors, the destination's and a constant. It may raise a `ValueError`.
+Describe: TypeAlias = Callable[[Sequence[MemoryDesc], MemoryDesc, Any], OpDesc]
+
+#: The saving of a function that has no other way.
+ALWAYS = math.inf
+#: In nanoseconds, like the savings. Run-time dims take several times as long to plan.
+_PRICE, _PRICE_PER_SOURCE, _RUNTIME_FACTOR = 1e6, 2e5, 4
+#: What a fixed primitive saves for each byte, and the least saving that is worth counting.
+_SAVED_PER_BYTE, _LEAST_SAVING = 0.004, 500
+#: From these bytes on, a call that has a primitive with run-time dims may earn a fixed one.
+LARGE = _LEAST_SAVING / _SAVED_PER_BYTE
+_MAX_SOURCES = 1024
+#: A size up to this is part of the structure, since the best kernel depends on it.
+_FEW = 4
+
+
+class _Account:
+    """The savings that were forgone, and in the end the primitive, unless there can be none."""
+
+    __slots__ = ("forgone", "primitive", "settled")
+
+    def __init__(self) -> None:
+        self.forgone, self.settled = 0.0, False
+        self.primitive: Primitive | None = None
+
+
+@functools.lru_cache(256)
+def _of_structure(*key: Hashable) -> _Account:
+    return _Account()
+
+
+@functools.lru_cache(256)  # Apart, so that shapes which never recur evict no structure.
+def _of_layouts(*key: Hashable) -> _Account:
+    return _Account()
+
+
+def find(
+    operation: type[OpDesc],
+    describe: Describe,
+    constant: Hashable,
+    saving: float,
+    srcs: list[Any],
+    dst: Any,
+    new_dim: int = -1,
+) -> Primitive | None:
+    """The CPU's primitive for these tensors, if there is one or it is now due.
+
+    `saving` is roughly the nanoseconds that it would save in this call. A stack has a `new_dim`.
+    """
+    if not (digests := native.digests(srcs, dst, new_dim, _FEW)):
+        return None
+    structure, layouts, dims, nbytes = digests
+    general = _of_structure(describe, constant, operation.implementations, structure)
+    served = general.primitive or (saving == ALWAYS and not general.settled)
+    gain = nbytes * _SAVED_PER_BYTE if served else saving
+    if gain >= _LEAST_SAVING:
+        exact = _of_layouts(describe, constant, operation.implementations, layouts)
+        if not exact.settled and _is_due(exact, gain, len(srcs)):
+            exact.primitive = _plan(describe, constant, srcs, dst, 0)
+        if exact.primitive:
+            return exact.primitive
+    if not general.settled and _is_due(general, saving / _RUNTIME_FACTOR, len(srcs)):
+        general.primitive = _plan(describe, constant, srcs, dst, dims)
+    return general.primitive
+
+
+def forget() -> None:
+    _of_structure.cache_clear()
+    _of_layouts.cache_clear()
+
+
+def _is_due(account: _Account, saving: float, sources: int) -> bool:
+    account.forgone += saving
+    account.settled = account.forgone >= _PRICE + _PRICE_PER_SOURCE * sources
+    return account.settled and sources <= _MAX_SOURCES
+
+
+def _plan(
+    describe: Describe, constant: Hashable, srcs: list[Any], dst: Any, bits: int
+) -> Primitive | None:
+    try:
+        *descs, whole = map(MemoryDesc.from_array, [*srcs, dst])
+        op = describe(descs, whole, constant)
+        if dims := [dim for dim in range(whole.ndim) if bits >> dim & 1]:
+            # An implementation that was registered to be used must not be passed over.
+            if not all("runtime_dims" in x.takes for x in op.implementations):
+                return None
+            op = op._resized(dims, lambda _, size: size and 1 << (size - 1).bit_length())
+        return op.init(runtime_dims=dims).build()
+    except ValueError:  # Such as strides that are no whole elements, or no run-time dims.
+        return None
