@@ -61,6 +61,7 @@ MODES = {
         "what is not drawn, and known cliffs", ("ours", "flat"), 0.045, 3, lambda _: sweep(), 3
     ),
     "overheads": Mode("planning costs, and concats on busy cores", ("ours", "numpy"), 0.5, 5),
+    "calls": Mode("changing sizes, arguments and sequences", ("ours", "numpy", "torch"), 0.15, 15),
     "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
 
@@ -176,13 +177,16 @@ def main(arguments: list[str]) -> int:
         # These alone load the library into this process.
         if options.isa:
             os.environ["PRIMITIVES_MAX_ISA"] = options.isa
-        from benchmarks import choices, oneshot, overheads, sizes
+        from benchmarks import calls, choices, oneshot, overheads, sizes
 
         timing = options.seconds, options.rounds, options.markdown
         if options.mode in _RACES:
             {"choices": choices, "sizes": sizes}[options.mode].run(
                 problems, options.threads, *timing
             )
+            return 0
+        if options.mode == "calls":
+            calls.run(list(contest.versions), options.threads, *timing)
             return 0
         if options.mode == "oneshot":
             return 0 if oneshot.run(list(contest.versions), options.threads, *timing) else 1

@@ -34,6 +34,9 @@ class Memory:
     a write. With no buffer it allocates zeroed, 64-byte-aligned host memory.
     """
 
+    # `_argument` has all that native code reads of an argument.
+    __slots__ = ("__dict__", "__weakref__", "_argument")
+
     desc: MemoryDesc
     #: All of the bytes: a flat `uint8` array on the host, a `DeviceBuffer` elsewhere.
     buffer: Any
@@ -50,16 +53,13 @@ class Memory:
             buffer = allocate(desc.nbytes)
         elif not isinstance(buffer, DeviceBuffer):
             buffer = _borrow(buffer, desc)
-        self._hold(desc, buffer)
+        made: Any = Memory._of(desc, buffer)
+        vars(self).update(vars(made))
+        set_fields(self, "_argument", made._argument)
 
     @classmethod
     def _of(cls, desc: MemoryDesc, buffer: Array | DeviceBuffer, guard: Guard = None) -> Memory:
         """The constructor, for a buffer that is flat and private already."""
-        memory = object.__new__(cls)
-        memory._hold(desc, buffer, guard)
-        return memory
-
-    def _hold(self, desc: MemoryDesc, buffer: Array | DeviceBuffer, guard: Guard = None) -> None:
         if buffer.nbytes < desc.nbytes:
             raise ValueError(
                 f"the buffer has {buffer.nbytes} bytes, but {desc} needs {desc.nbytes}"
@@ -68,23 +68,12 @@ class Memory:
             ptr, device = address_of(buffer), HOST
         else:
             ptr, device = buffer.ptr, buffer.device
-        dtype = desc.dtype
-        fields = {
-            "desc": desc,
-            "buffer": buffer,
-            "ptr": ptr,
-            "device": device,
-            "_guard": guard,
-            # All that native code reads of an argument, for the price of one attribute.
-            "_argument": (
-                desc._structure,
-                dtype.numpy,
-                buffer,
-                desc.offset * dtype.itemsize,
-                guard,
-            ),
-        }
-        set_fields(self, "__dict__", fields)
+        memory, dtype = object.__new__(cls), desc.dtype
+        fields = {"desc": desc, "buffer": buffer, "ptr": ptr, "device": device, "_guard": guard}
+        set_fields(memory, "__dict__", fields)
+        start = desc.offset * dtype.itemsize
+        set_fields(memory, "_argument", (desc._structure, dtype.numpy, buffer, start, guard))
+        return memory
 
     @classmethod
     def from_array(cls, x: Any, *, stream: Any = None) -> Memory:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from attrs import evolve
 
-from benchmarks import chart, choices, drawn, model
+from benchmarks import calls, chart, choices, drawn, model, sizes
 from benchmarks.__main__ import select
 from benchmarks.contenders import load
 from benchmarks.contenders.numpy_peer import NumPy
@@ -175,6 +175,16 @@ def test_choices_runs_each_candidate_that_explain_lists(capsys) -> None:
     printed = capsys.readouterr().out
     assert "On the 1 problems with a choice" in printed
     assert "long" not in printed
+
+
+def test_sizes_checks_and_races_both_primitives(capsys) -> None:
+    problems = [p for p in drawn.draw(0, 1) if p.group in ("transposes", "channels")]
+    sizes.run(problems, None, 0.001, 1, False)
+    assert "On 2 problems, run-time dims keep" in capsys.readouterr().out
+
+
+def test_the_jobs_of_calls_give_numpys_results() -> None:
+    assert len(list(calls._jobs(np.random.default_rng(0)))) == 6
 
 
 def test_only_a_hopeless_peer_loses_its_turns() -> None:

@@ -15,7 +15,6 @@ from memory.common.checks import Array, Ints, require_unmasked
 
 ALIGNMENT = 64
 HOST = "cpu"
-_BYTE = np.dtype(np.uint8)
 
 #: For each device, a call that makes a DLPack consumer's stream wait for the work enqueued there
 #: so far. Engines enter themselves.
@@ -50,10 +49,8 @@ def array_at(
 
 
 def allocate(nbytes: int, zeroed: bool = True) -> Array:
-    """Aligned host bytes. They come from NumPy, which asks for huge pages."""
-    raw = (np.zeros if zeroed else np.empty)(nbytes + ALIGNMENT, _BYTE)
-    start = -address_of(raw) % ALIGNMENT
-    return raw[start : start + nbytes]
+    """Aligned host bytes."""
+    return _exchange.allocate(nbytes, ALIGNMENT, zeroed)
 
 
 def span_of(x: Array, first: int, end: int) -> Array:

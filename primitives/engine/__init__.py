@@ -164,7 +164,7 @@ class Engine(abc.ABC):
         """For memory that is written before it is read. An engine's own allocator comes first."""
         if type(self).allocate is not Engine.allocate:
             return self.allocate(desc)
-        return Memory._of(desc, allocate(desc.nbytes, zeroed=False))
+        return Memory._of(desc, allocate(desc.nbytes, False))
 
     def upload(
         self, memory: Memory, dst: Memory | None = None, *, stream: Stream | None = None

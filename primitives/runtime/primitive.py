@@ -109,8 +109,8 @@ class Primitive:
                 srcs = read_memories("source", srcs, count, compiled.engine, stream)
                 shapes = [runtime.aligned(i, x.desc).dims for i, x in enumerate(srcs)]
             descs = runtime.results(shapes)
-        dsts = list(map(compiled.allocate, descs))
-        return srcs, dsts if self._many_dsts else dsts[0]
+        allocate = compiled.allocate
+        return srcs, list(map(allocate, descs)) if self._many_dsts else allocate(descs[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.methodcaller("build"), (self._pd,)

@@ -1,5 +1,6 @@
 """The pool's manners. Each test has a process, and so a pool, of its own."""
 
+import os
 import sys
 
 import pytest
@@ -95,6 +96,25 @@ def test_a_job_uses_only_the_threads_that_it_pays_for_and_may_have():
         fall_asleep()
         before = wakeups()
         assert huge.is_right() and wakeups() - before == 1
+    """)
+
+
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+def test_a_sequence_wakes_the_pool_once():
+    run("""
+        primitives.set_num_threads(2)
+        large, small = (Job(nbytes) for nbytes in (8 * MIB, 64 * KIB))
+        calls = [job.concat.bind(job.srcs, job.dst) for job in (large, small)]
+        # The small moves together take longer than a worker spins.
+        chain = primitives.sequence([calls[0], *[calls[1]] * 500] * 4)
+
+        def count():
+            before = wakeups()
+            chain()
+            return wakeups() - before
+
+        # A worker that finds itself on the caller's core sleeps all the same.
+        assert any(time.sleep(0.002) or count() == 1 for _ in range(2000))
     """)
 
 

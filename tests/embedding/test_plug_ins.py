@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -83,11 +84,12 @@ def test_the_examples_use_public_names_only():
 
 def test_the_graph_runner_matches_numpy_and_says_what_it_saved():
     dense, unet = run("-W", "error", EXAMPLES / "graph_runner.py").splitlines()
+    assert f"from Python, C{', Numba' * bool(find_spec('numba'))}, in" in dense
     nbytes = sum(4 * (24 + 12 * layer) * 32 * 32 * 4 for layer in range(1, 7))
     assert f"Not moved: {nbytes:,} of its concats' {nbytes:,} bytes" in dense
-    # The last concat writes 32 padded channels. The others' sources all lie in place.
-    saved = sum(4 * c * side * side * 4 for c, side in [(128, 16), (96, 32), (48, 64)])
-    assert f"Not moved: {saved:,} of its concats' {saved + 4 * 32 * 64 * 64 * 4:,} bytes" in unet
+    # The last concat writes 80 padded channels. The others' sources all lie in place.
+    saved = sum(4 * c * side * side * 4 for c, side in [(32, 16), (56, 32), (104, 64)])
+    assert f"Not moved: {saved:,} of its concats' {saved + 4 * 80 * 64 * 64 * 4:,} bytes" in unet
 
 
 class Narrow(General):

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
+#include <optional>
 #include <random>
 #include <thread>
 #include <vector>
@@ -54,6 +55,8 @@ void call(int seed, int most_threads) {
     const primitives::Equip equips[] = {nullptr, nullptr, sometimes_equip, never_equip};
     const Index cells = 1 + random() % (1 << random() % 14);
     const Tally tally{.cells = std::vector<int>(cells)};
+    std::optional<primitives::KeepAwake> awake;
+    if (random() % 8 == 0) awake.emplace();
     primitives::share(cells * kCell, Tally::count, &tally, equips[random() % 4]);
     if (tally.cells != std::vector<int>(cells, 1)) {
       std::fprintf(stderr, "job %d of caller %d did not do each cell once\n", job, seed);

@@ -111,14 +111,14 @@ std::uintptr_t address_of(nb::handle array) {
 }
 
 nb::object wrap(std::uintptr_t address, PyArray_Descr* dtype, int rank, const npy_intp* dims,
-                const npy_intp* strides, nb::handle owner, bool readonly) {
+                const npy_intp* strides, nb::object owner, bool readonly) {
   Py_INCREF(dtype);
   // Given a null address, NumPy would allocate.
   void* data = reinterpret_cast<void*>(address + !address);
   nb::object array = nb::steal(PyArray_NewFromDescr(&PyArray_Type, dtype, rank, dims, strides, data,
                                                     readonly ? 0 : NPY_ARRAY_WRITEABLE, nullptr));
   if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
-                                      nb::make_tuple(owner).release().ptr()) < 0)
+                                      owner.release().ptr()) < 0)
     throw nb::python_error();
   return array;
 }
@@ -131,7 +131,21 @@ PyArray_Descr* byte_type() {
 nb::object array_at(std::uintptr_t address, const std::vector<npy_intp>& dims,
                     const std::vector<npy_intp>& strides, nb::handle owner, bool readonly) {
   if (dims.size() != strides.size()) throw nb::value_error("each dim needs a stride");
-  return wrap(address, byte_type(), dims.size(), dims.data(), strides.data(), owner, readonly);
+  return wrap(address, byte_type(), dims.size(), dims.data(), strides.data(), nb::make_tuple(owner),
+              readonly);
+}
+
+// Bytes from NumPy, which asks for huge pages, from the first multiple of `alignment` on.
+nb::object allocate(npy_intp nbytes, npy_intp alignment, bool zeroed) {
+  npy_intp room;
+  if (nbytes < 0 || alignment < 1 || __builtin_add_overflow(nbytes, alignment, &room))
+    throw std::bad_alloc();
+  const auto make = zeroed ? PyArray_Zeros : PyArray_Empty;
+  Py_INCREF(byte_type());
+  nb::object raw = nb::steal(make(1, &room, byte_type(), 0));
+  if (!raw) throw nb::python_error();
+  const std::uintptr_t address = address_of(raw);
+  return wrap(address + -address % alignment, byte_type(), 1, &nbytes, nullptr, raw, false);
 }
 
 // An array's strides in elements and the bytes that it spans, or None if they need a closer look.
@@ -175,7 +189,7 @@ nb::object host_array(nb::handle x, nb::dict dtypes) {
   for (int d = 0; d < t.rank; ++d)
     dims[d] = t.dims[d], strides[d] = std::uint64_t(t.strides[d]) * (t.bits / 8);
   return wrap(t.data + t.byte_offset, reinterpret_cast<PyArray_Descr*>(dtype), t.rank, dims,
-              strides, x, false);
+              strides, nb::make_tuple(x), false);
 }
 
 }  // namespace
@@ -190,6 +204,7 @@ NB_MODULE(_exchange, m) {
   m.def("make_capsule", make_capsule, any, any, any, any, any, any, nb::arg().none());
   m.def("address_of", address_of);
   m.def("array_at", array_at, any, any, any, nb::arg().none(), any);
+  m.def("allocate", allocate);
   m.def("measure", measure);
   m.def("span_of", span_of);
   m.def("host_array", host_array);

@@ -106,7 +106,8 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         if row >= vector:  # Any long loop can repeat such a row, and one that reads on does best.
             around.sort(key=lambda x: (x.size >= 8, -abs(x.src) if x.size >= 8 else x.size))
         *outer, repeat = _walked(around)
-        period = min(max(vector // row, 1), repeat.size) if repeat.dst == row else 1
+        adjoins = int(repeat.dst) == int(row)  # As described: the kernel adapts to each call's own.
+        period = min(max(vector // row, 1), repeat.size) if adjoins else 1
         lanes, periods = -(-row // vector), count(outer) * -(-repeat.size // period)
         if nests[1:]:  # Runs that walk one buffer in step share their loads.
             spans = {(x.src, x.shared[-1].src, x.src_offset // window): x.run.size for x in nests}
@@ -123,7 +124,7 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         misses = loads * _misses([*outer, repeat, *inside * (lanes == 1)])
         misses += lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
         # Half of the loads straddle two lines, and a store that may not spill is masked.
-        gaps = row < vector and repeat.dst != row
+        gaps = row < vector and not adjoins
         moves = periods * (lanes + 1.5 * loads + 2 * (1 + (vector < LINE)) * gaps)
         cost = Cost(0, moves, periods * loads, 2 * lanes * calls, periods * misses)
         runs, order = [nest.as_run(nest.run.size) for nest in nests], around + inside

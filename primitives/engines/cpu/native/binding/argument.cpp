@@ -1,9 +1,15 @@
 #include "argument.hpp"
 
+#include <structmember.h>
+
 #include "dlpack.hpp"
 
 namespace primitives {
 namespace {
+
+// A Memory keeps all that is read here in one slot, which is as cheap as an array's own fields.
+PyTypeObject* memory_type;
+Py_ssize_t memory_slot;
 
 bool is_tuple(PyObject* object, Py_ssize_t size) {
   return PyTuple_Check(object) && PyTuple_GET_SIZE(object) == size;
@@ -29,13 +35,17 @@ PyArray_Descr* numpy_type(const dlpack::Tensor& t) {
 
 }  // namespace
 
+void Argument::set_up() {
+  nb::object type = nb::module_::import_("memory.memory").attr("Memory");
+  const nb::object member = type.attr("_argument");
+  require(Py_IS_TYPE(member.ptr(), &PyMemberDescr_Type), "a Memory has no slot for its fields");
+  memory_slot = reinterpret_cast<PyMemberDescrObject*>(member.ptr())->d_member->offset;
+  memory_type = reinterpret_cast<PyTypeObject*>(type.release().ptr());
+}
+
 bool Argument::read_other(PyObject* given) {
-  static PyObject* const name = PyUnicode_InternFromString("_argument");
-  static PyObject* const memory =
-      nb::object(nb::module_::import_("memory.memory").attr("Memory")).release().ptr();
-  if (!PyObject_TypeCheck(given, reinterpret_cast<PyTypeObject*>(memory)))
-    return !PyArray_Check(given) && read_tensor(given);
-  fields_ = attribute(given, name);
+  if (!PyObject_TypeCheck(given, memory_type)) return !PyArray_Check(given) && read_tensor(given);
+  fields_ = nb::borrow(*reinterpret_cast<PyObject**>(reinterpret_cast<char*>(given) + memory_slot));
   return fields_ && is_tuple(fields_.ptr(), 5) && read_memory();
 }
 

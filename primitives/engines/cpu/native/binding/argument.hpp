@@ -17,6 +17,9 @@ inline nb::object attribute(PyObject* object, PyObject* name) {
 
 class Argument {
  public:
+  // Once, as the extension is imported.
+  static void set_up();
+
   // False for anything that needs a closer look. This may run Python.
   bool read(PyObject* given) {
     // A subclass may mean more than its bytes, as a masked array does.

@@ -1,40 +1,21 @@
 // Python alone would cost more than NumPy's whole call. So a call that is plainly valid is done
 // here, and all others are declined before the first write: NumPy words every error.
-#include "concatenate.hpp"
-
-#include <nanobind/stl/array.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <optional>
 
 #include "concatenate_parts.hpp"
 #include "executable.hpp"
-#include "kernels/isa.hpp"
-#include "passes/unplanned.hpp"
+#include "oneshot.hpp"
 #include "results.hpp"
-#include "runtime/pool.hpp"
 
 namespace primitives {
 namespace {
 
 // Runs this narrow do better under a plan.
 constexpr Index kNarrowRun = 16;
-// Up to this many elements, strided or not, are copied before NumPy has set up its loop.
-constexpr Index kFewElements = 128;
-// Roughly the nanoseconds that a plan saves, and the least that is worth asking Python about.
-constexpr double kSavedPerNarrowRun = 0.2, kSavedPerElement = 0.2, kSavedPerByte = 0.008,
-                 kLeastSaving = 5000;
-
-struct Context {
-  const Kernels& kernels;
-  // The scheduler's figures: see `Figures` in processor.py.
-  Index few_runs, long_among_few, long_among_many, row_block, streaming;
-  nb::object share_bytes, run_planned, make_contiguous;
-};
-
-// Python sets it once, as it is imported.
-const Context* context = nullptr;
+// Flattening an array of more elements than this shows beside NumPy, which does without.
+constexpr Index kFlattened = 2048;
 
 class Join {
  public:
@@ -58,7 +39,7 @@ class Join {
       if (!flat || PyArray_NDIM(src(i).array) == 1) continue;
       // Flattening a strided array is one more copy, which NumPy does without.
       if (!has_out && !PyArray_IS_C_CONTIGUOUS(src(i).array) &&
-          PyArray_SIZE(src(i).array) > 16 * kFewElements)
+          PyArray_SIZE(src(i).array) > kFlattened)
         return false;
       replace(i, PyArray_Ravel(src(i).array, NPY_CORDER));
     }
@@ -90,7 +71,7 @@ class Join {
     return can_cast(whole.dtype(), casting);
   }
 
-  bool allocate(PyArray_Descr* requested, NPY_CASTING casting, bool row_major = false) {
+  bool allocate(PyArray_Descr* requested, NPY_CASTING casting) {
     PyArray_Descr* dtype = src(0).dtype();
     bool mixed = false, builtin = true;
     for (Index i = 0; i < n_; ++i) {
@@ -111,7 +92,7 @@ class Join {
     const bool promotes = builtin && !requested && casting >= NPY_SAFE_CASTING;
     if (!dtype || !is_plain(dtype) || !(promotes || can_cast(dtype, casting))) return false;
 
-    sort_dims(rank_, order_, row_major ? 0 : n_, [&](Index i) { return src(i); });
+    sort_dims(rank_, order_, n_, [&](Index i) { return src(i); });
     npy_intp strides[NPY_MAXDIMS], step = PyDataType_ELSIZE(dtype);
     for (int p = rank_; p--;) {
       strides[order_[p]] = step;
@@ -220,29 +201,17 @@ class Join {
     if (runs) copy_rows(parts, runs, cut, rows * width);
   }
 
-  // Nothing where NumPy does as well: in a cast, or along a long loop of single elements.
   std::optional<UnplannedCopy> unplanned(const Part& part) const {
     const View x = src(part);
-    if (!is_plain(x.dtype()) || !same_bits(x.dtype(), dst().dtype()) || rank_ > kMaxDims) return {};
-    Loop loops[kMaxDims];
-    for (int p = 0; p < rank_; ++p)
-      loops[p] = {x.size(order_[p]), x.stride(order_[p]), dst().stride(order_[p]), 0, 0};
     // The rows of a transposition may not overlap one another.
-    if (!fresh_ && !has_rows(rank_)) return {};
-    const UnplannedCopy copy({loops, std::size_t(rank_)}, PyArray_ITEMSIZE(x.array));
-    if (copy.is_elementwise(PyArray_ITEMSIZE(x.array)) && PyArray_SIZE(x.array) > kFewElements)
-      return {};
-    return copy;
+    if (!same_bits(x.dtype(), dst().dtype()) || !(fresh_ || has_rows(rank_))) return {};
+    return unplanned_copy(x, dst(), order_);
   }
 
   double saved_by_a_plan(const Part& part) const {
-    const double elements = PyArray_SIZE(part.array), nbytes = PyArray_NBYTES(part.array);
     // Too little to matter, unless there are many such parts.
-    if (n_ * nbytes * kSavedPerElement < kLeastSaving) return 0;
-    const auto copy = unplanned(part);
-    if (!copy) return elements * kSavedPerElement;
-    return nbytes * (copy->transposes() ? 2 * kSavedPerByte
-                                        : kSavedPerByte + kSavedPerNarrowRun / copy->run());
+    if (n_ * PyArray_NBYTES(part.array) * kSavedPerElement < kLeastSaving) return 0;
+    return saving_over(unplanned(part), part.array);
   }
 
   void copy_strided(const Part& part) const {
@@ -324,7 +293,8 @@ bool read_casting(PyObject* given, NPY_CASTING& casting) {
          (PyArray_CastingConverter(given, &casting) && casting <= NPY_UNSAFE_CASTING);
 }
 
-// Takes arrays, axis, out, dtype, casting and whether to stack. Returns None to decline.
+}  // namespace
+
 PyObject* join(PyObject* const* args, Py_ssize_t count, PyObject*) {
   if (count != 6) return PyErr_Format(PyExc_TypeError, "join takes 6 arguments");
   PyObject *arrays = args[0], *axis = args[1], *out = args[2], *dtype = args[3];
@@ -351,78 +321,6 @@ PyObject* join(PyObject* const* args, Py_ssize_t count, PyObject*) {
   if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
   PyErr_Clear();
   Py_RETURN_NONE;
-}
-
-// A join of one array, in row-major order. Whatever is declined goes to NumPy, or by Python.
-PyObject* make_contiguous(PyObject* const* args, Py_ssize_t count, PyObject* names) {
-  static PyObject* const dtype_name = PyUnicode_InternFromString("dtype");
-  static PyObject* const by_numpy =
-      nb::object(nb::module_::import_("numpy").attr("ascontiguousarray")).release().ptr();
-  const Py_ssize_t given = count + (names ? PyTuple_GET_SIZE(names) : 0);
-  if (!count || !PyArray_CheckExact(args[0]))
-    return PyObject_Vectorcall(context->make_contiguous.ptr(), args, count, names);
-  PyArrayObject* array = as_array(args[0]);
-  const bool has_type = given == 2 && args[1] != Py_None;
-  PyArray_Descr* requested = nullptr;
-  if (given > 2 || (given > count && PyTuple_GET_ITEM(names, 0) != dtype_name) ||
-      (has_type && !PyArray_DescrConverter(args[1], &requested)))
-    return PyErr_Clear(), PyObject_Vectorcall(by_numpy, args, count, names);
-  const nb::object held = nb::steal(reinterpret_cast<PyObject*>(requested));
-  const bool contiguous = PyArray_IS_C_CONTIGUOUS(array),
-             casts = requested && requested != PyArray_DESCR(array);
-  if (contiguous && !casts && PyArray_NDIM(array)) return Py_NewRef(args[0]);
-  // NumPy is as good at a cast that is too small for a plan.
-  if (!casts ? !contiguous
-             : PyArray_SIZE(array) * kSavedPerElement >= kLeastSaving &&
-                   !PyArray_EquivTypes(requested, PyArray_DESCR(array))) {
-    nb::list arrays;
-    arrays.append(nb::handle(args[0]));
-    Join call(std::move(arrays));
-    if (call.read_shapes(nb::int_(0).ptr(), false, false) &&
-        call.allocate(requested, NPY_UNSAFE_CASTING, true))
-      return call.run().release().ptr();
-    PyErr_Clear();
-  }
-  return PyObject_Vectorcall(by_numpy, args, count, names);
-}
-
-// A bare C function, since even nanobind's dispatch would show in a tiny call.
-template <auto Function>
-void define(nb::module_& m, const char* name, const char* doc) {
-  constexpr auto call = +[](PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* names) {
-    return with_python_errors([&] {
-      require(context, "the one-shot functions are not set up");
-      return Function(args, count, names);
-    });
-  };
-  static PyMethodDef method{name, PyCFunction(reinterpret_cast<void (*)()>(call)),
-                            METH_FASTCALL | METH_KEYWORDS, doc};
-  m.attr(name) = checked(PyCFunction_NewEx(&method, m.ptr(), nb::str("primitives").ptr()));
-}
-
-}  // namespace
-
-void bind_concatenate(nb::module_& m) {
-  define<join>(m, "join", nullptr);
-  define<make_contiguous>(m, "ascontiguousarray",
-                          R"(ascontiguousarray($module, /, a, dtype=None, *, like=None)
---
-
-`a` in row-major order, as `np.ascontiguousarray` gives it: itself, if it is so already.
-
-A DLPack tensor on the host is an input too.)");
-  m.def("set_up_joins", [](std::size_t isa, std::array<Index, 5> figures, nb::callable share_bytes,
-                           nb::callable run_planned, nb::callable make_contiguous) {
-    context = new Context{*supported_kernels().at(isa),
-                          figures[0],
-                          figures[1],
-                          figures[2],
-                          figures[3],
-                          figures[4],
-                          share_bytes,
-                          run_planned,
-                          make_contiguous};
-  });
 }
 
 }  // namespace primitives

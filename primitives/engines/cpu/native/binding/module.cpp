@@ -3,10 +3,10 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "concatenate.hpp"
 #include "digests.hpp"
 #include "executable.hpp"
 #include "kernels/isa.hpp"
+#include "oneshot.hpp"
 #include "openmp.hpp"
 
 namespace primitives {
@@ -102,6 +102,7 @@ void bind_launch(nb::module_& m) {
 NB_MODULE(_tensor_primitives, m) {
   using namespace primitives;
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  Argument::set_up();
   // Daemon threads and caches may hold executables at exit, which is no leak.
   nb::set_leak_warnings(false);
 
@@ -117,7 +118,7 @@ NB_MODULE(_tensor_primitives, m) {
 
   bind_builder(m);
   bind_launch(m);
-  bind_concatenate(m);
+  bind_oneshot(m);
   bind_digests(m);
   bind_openmp(m);
   nb::class_<Executable>(m, "Executable")

@@ -8,7 +8,7 @@ Parameter::Parameter(nb::handle desc, bool written, Index first_slot, nb::handle
     : first_slot_(first_slot), written_(written) {
   static PyObject* const structure_name = PyUnicode_InternFromString("_structure");
   static PyObject* const numpy_name = PyUnicode_InternFromString("numpy");
-  const auto structure = nb::cast<nb::tuple>(structure_ = nb::getattr(desc, structure_name));
+  const auto structure = nb::cast<nb::tuple>(matched_ = nb::getattr(desc, structure_name));
   require(structure.size() == 4, "a descriptor is malformed");
   const auto sizes = nb::cast<nb::tuple>(structure[0]), strides = nb::cast<nb::tuple>(structure[2]);
   dtype_ = nb::getattr(structure[1], numpy_name);
@@ -55,9 +55,10 @@ bool Parameter::locate(PyObject* given, bool checked, Index* values, Location& l
   if (!argument.read(given) || (written_ && !argument.writable)) return false;
   Index* const layout = values ? values + first_slot_ : nullptr;
   const bool known =
-      argument.structure && !layout && (checked || argument.structure == structure_.ptr());
+      argument.structure && !layout && (checked || argument.structure == matched_.ptr());
   if (!known && !(argument.read_layout() && match(argument, checked && argument.structure, layout)))
     return false;
+  if (!known && argument.structure && !layout) matched_ = nb::borrow(argument.structure);
   location = {argument.origin, argument.structure ? argument.bytes : layout ? span(layout) : span_};
   return true;
 }

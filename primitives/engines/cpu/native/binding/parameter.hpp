@@ -37,7 +37,8 @@ class Parameter {
   bool match(const Argument& argument, bool checked, Index* layout) const;
   Reach span(const Index* layout) const;
 
-  nb::object structure_, dtype_, blocks_;
+  nb::object dtype_, blocks_;
+  mutable nb::object matched_;  // the `_structure` of the last Memory that did. The GIL guards it.
   std::vector<Dim> dims_;
   Index itemsize_, tile_, first_slot_;
   int units_ = 0;  // the dims whose size is always 1

@@ -1,7 +1,5 @@
 #include "recipe.hpp"
 
-#include "passes/passes.hpp"
-
 namespace primitives {
 namespace {
 
@@ -110,7 +108,7 @@ class Recipe::Maker {
     program_->reserve(recipe.groups_);
   }
 
-  bool step(Reader words) {
+  bool step(Reader words, WeaveMemo& weaves) {
     const Index step = words.word();
     words.word();  // The number of its arguments.
     if (step == begin) return begin_group(words), true;
@@ -120,7 +118,7 @@ class Recipe::Maker {
 
     const Few<Run> listed = words.runs(at_run_time_);
     if (at_run_time_ && listed.empty()) return true;
-    if (step == weave) return add_weave_or_copies(listed, words);
+    if (step == weave) return add_weave_or_copies(listed, words, weaves);
     if (step == row_blocks) {
       add_runs(*group_, listed, words.word());
     } else if (step == columns) {
@@ -177,9 +175,9 @@ class Recipe::Maker {
   }
 
   // A call's own strides may spread the bytes over too many loads, and Python is not there to ask.
-  bool add_weave_or_copies(Runs listed, Reader& words) {
+  bool add_weave_or_copies(Runs listed, Reader& words, WeaveMemo& weaves) {
     const InnerTile inner = words.inner_tile();
-    if (is_empty(inner) || add_weave(*group_, listed, inner, words.word())) return true;
+    if (is_empty(inner) || add_weave(*group_, listed, inner, words.word(), weaves)) return true;
     if (!at_run_time_) return false;
     for (const Run& run : listed) add_copy(*group_, run, inner, 1, false);
     return true;
@@ -227,7 +225,7 @@ bool Recipe::add(Step step, nb::handle arguments, nb::handle slot_of) {
   words_.insert(words_.end(), {0, step});
   write(arguments, slot_of, 0);
   words_[start] = words_.size() - start - 1;
-  const bool taken = maker->step(Reader(Indices(words_).subspan(start + 1)));
+  const bool taken = maker->step(Reader(Indices(words_).subspan(start + 1)), weaves_);
   if (!taken || slot_of.is_none()) words_.resize(start), blanks_.resize(blanks);
   groups_ += step == begin;
   described_ = std::move(maker);
@@ -245,7 +243,7 @@ std::shared_ptr<const Program> Recipe::finish(Index slots) {
 std::shared_ptr<const Program> Recipe::program(const Index* values) {
   for (const auto [word, slot] : blanks_) words_[word] = values[slot];
   Maker maker(*this, true);
-  for (Reader steps(words_); !steps.done();) maker.step(Reader(steps.indices()));
+  for (Reader steps(words_); !steps.done();) maker.step(Reader(steps.indices()), weaves_);
   return maker.finish();
 }
 

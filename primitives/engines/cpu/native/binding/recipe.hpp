@@ -5,6 +5,7 @@
 #pragma once
 
 #include "numpy.hpp"
+#include "passes/passes.hpp"
 #include "runtime/program.hpp"
 
 namespace primitives {
@@ -67,6 +68,7 @@ class Recipe {
   std::vector<Index> words_;
   std::vector<Blank> blanks_;
   std::size_t groups_ = 0;
+  WeaveMemo weaves_;
   std::unique_ptr<Maker> described_;
 };
 

@@ -185,12 +185,9 @@ INLINE Block spill_rows(const Block b) {
   const Index wide = b.n <= 4 ? 4 : b.n <= 8 ? 8 : b.n <= 16 ? 16 : 32;
   if (b.n > 32 || b.n < 3 || b.dst_stride != b.n || b.src_stride < b.n || b.rows < 8) return b;
   const Index rows = b.rows - 1;
-  const auto walk = [&](auto move)
-                        LAMBDA { each_row({b.src, b.dst, wide, rows, b.src_stride, b.n}, move); };
-  wide == 4    ? walk(move<4>)
-  : wide == 8  ? walk(move<8>)
-  : wide == 16 ? walk(move<16>)
-               : walk(move<32>);
+  with_move<32>(wide, [&](auto move) LAMBDA {
+    each_row({b.src, b.dst, wide, rows, b.src_stride, b.n}, move);
+  });
   return {b.src + rows * b.src_stride, b.dst + rows * b.n, b.n, 1, 0, 0};
 }
 

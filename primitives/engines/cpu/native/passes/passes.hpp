@@ -45,8 +45,12 @@ void add_transpose(LoopGroup& group, const Run& run, const InnerTile& inner, std
 // One-element runs that lie side by side in one buffer, and are each dense in another.
 void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method);
 
+// The latest tables of weaves, which take longer to work out than all the rest of a program.
+struct WeaveTables;
+using WeaveMemo = std::vector<std::shared_ptr<const WeaveTables>>;
+
 // Rows of the destination: runs that lie side by side, or one run and its last `depth` loops. It
 // adds nothing, and returns false, if a vector would take more than kMaxWindows loads.
-bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth);
+bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth, WeaveMemo& memo);
 
 }  // namespace primitives

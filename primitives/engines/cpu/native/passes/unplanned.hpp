@@ -8,10 +8,19 @@ namespace primitives {
 class UnplannedCopy {
  public:
   // `loops` are in the destination's order, outermost first.
-  UnplannedCopy(std::span<const Loop> loops, Index itemsize)
-      : loops_(InnerTile{Loops(loops), loops.size()}.merged(1, kOnce)), run_(itemsize) {
-    if (loops_.back().src == run_ && loops_.back().dst == run_)
+  UnplannedCopy(std::span<const Loop> loops, Index itemsize) : itemsize_(itemsize), run_(itemsize) {
+    for (const Loop& loop : loops) {
+      if (loop.size == 1) continue;
+      if (loops_.empty() || loops_.back().src != loop.size * loop.src ||
+          loops_.back().dst != loop.size * loop.dst) {
+        loops_.push_back(loop);
+      } else {
+        loops_.back() = {loops_.back().size * loop.size, loop.src, loop.dst, 0, 0};
+      }
+    }
+    if (!loops_.empty() && loops_.back().src == run_ && loops_.back().dst == run_)
       run_ *= loops_.back().size, loops_.pop_back();
+    if (loops_.empty()) loops_.push_back(kOnce);
     Loop& inner = loops_.back();
     if (loops_.size() < 2) return;
     Loop& next = loops_.end()[-2];
@@ -26,9 +35,7 @@ class UnplannedCopy {
   }
 
   // Whether it does no more than walk a long loop element by element.
-  bool is_elementwise(Index itemsize) const {
-    return !transposes_ && !swapped_ && run_ == itemsize;
-  }
+  bool is_elementwise() const { return !transposes_ && !swapped_ && run_ == itemsize_; }
   bool transposes() const { return transposes_; }
   Index run() const { return run_; }
 
@@ -57,7 +64,7 @@ class UnplannedCopy {
   static constexpr Index kLongLoop = 8;
 
   Loops loops_;
-  Index run_;
+  Index itemsize_, run_;
   bool transposes_ = false, swapped_ = false;
 };
 

@@ -13,40 +13,102 @@ namespace primitives {
 namespace {
 
 constexpr Index kWidestRow = 4096, kTurn = 8192;
+constexpr std::size_t kRemembered = 32;
 
 // A byte at `offset` from a run's source goes to `place` in the period.
 struct Origin {
   Index run, offset, place;
+  bool operator==(const Origin&) const = default;
   bool operator<(const Origin& other) const {
     return std::tie(run, offset) < std::tie(other.run, other.offset);
   }
 };
 
-// The tables for one row, repeated by the last of some loops.
+using Origins = Few<Origin, kLine>;
+
+struct Window {
+  Index run, offset, span;
+};
+
+struct Placed {
+  Index offset, span;
+  int windows;
+};
+
+}  // namespace
+
+// The shuffles for one period. `steps` has each run's source stride from one row to the next.
+struct WeaveTables {
+  WeaveTables(const Shuffler& shuffler, const Origins& row, Indices steps, Index period)
+      : row(row), steps(steps), period(period) {
+    std::vector<Origin> origins;
+    for (Index k = 0; k < period; ++k)
+      for (const auto& [run, offset, place] : row)
+        origins.push_back(
+            {run, bounded(offset + __int128(k) * steps[run]), place + k * Index(row.size())});
+    const Index nbytes = origins.size(), width = shuffler.width;
+    for (Index next = 0; next < nbytes && fits; next += width) {
+      const Index at = std::max<Index>(std::min(next, nbytes - width), 0);
+      add_lane(shuffler, at,
+               {origins.begin() + at, origins.begin() + std::min(at + width, nbytes)});
+    }
+  }
+
+  void add_lane(const Shuffler& shuffler, Index at, std::vector<Origin> origins) {
+    std::sort(origins.begin(), origins.end());
+    Placed lane{at, 0, 0};
+    for (const Origin& origin : origins) {
+      if (!lane.windows || origin.run != windows.back().run ||
+          origin.offset >= windows.back().offset + shuffler.window) {
+        fits &= ++lane.windows <= kMaxWindows;
+        windows.push_back({origin.run, origin.offset, 0});
+        picks.resize(picks.size() + shuffler.width, kNotMine);
+      }
+      Window& window = windows.back();
+      picks[picks.size() - shuffler.width + origin.place - at] = origin.offset - window.offset;
+      window.span = origin.offset - window.offset + 1;
+      lane.span = std::max(lane.span, window.span);
+    }
+    lanes.push_back(lane);
+  }
+
+  const Few<Origin, 1> row;
+  const Few<Index> steps;
+  const Index period;
+  bool fits = true;
+  std::vector<Placed> lanes;
+  std::vector<Window> windows;
+  std::vector<Byte> picks;
+};
+
+namespace {
+
+std::shared_ptr<const WeaveTables> find_tables(WeaveMemo& memo, const Shuffler& shuffler,
+                                               const Origins& row, Indices steps, Index period) {
+  for (const auto& known : memo)
+    if (known->period == period && std::ranges::equal(known->row, row) &&
+        (period == 1 || std::ranges::equal(known->steps, steps)))
+      return known;
+  if (memo.size() == kRemembered) memo.erase(memo.begin());
+  return memo.emplace_back(std::make_shared<WeaveTables>(shuffler, row, steps, period));
+}
+
+// One row, repeated by the last of some loops.
 class Weaving {
  public:
-  // `steps` has each run's source stride from one row to the next.
-  Weaving(const Shuffler& shuffler, const std::vector<Origin>& row, Loops loops,
-          std::vector<Index> steps)
-      : shuffler_(shuffler), loops_(std::move(loops)), steps_(std::move(steps)), row_(row.size()) {
+  Weaving(WeaveMemo& memo, const Shuffler& shuffler, const Origins& row, const Loops& loops,
+          Indices steps)
+      : shuffler_(shuffler), loops_(loops), steps_(steps), row_(row.size()) {
     const Loop& rows = loops_.back();
     const Index width = shuffler.width;
     if (rows.dst == row_) period_ = std::clamp<Index>(width / row_, 1, rows.size);
-    std::vector<Origin> origins;
-    for (Index k = 0; k < period_; ++k)
-      for (const auto& [run, offset, place] : row)
-        origins.push_back({run, bounded(offset + __int128(k) * steps_[run]), place + k * row_});
-    const Index nbytes = origins.size();
-    for (Index next = 0; next < nbytes && fits_; next += width) {
-      const Index at = std::max<Index>(std::min(next, nbytes - width), 0);
-      add_lane(at, {origins.begin() + at, origins.begin() + std::min(at + width, nbytes)});
-    }
+    tables_ = find_tables(memo, shuffler, row, steps, period_);
     // A vector that is not full may spill into the rows that follow, if they are this tile's own.
-    const Index spare = rows.dst == row_ ? rows.size * row_ - width : -1;
+    const Index nbytes = period_ * row_, spare = rows.dst == row_ ? rows.size * row_ - width : -1;
     whole_ = nbytes >= width ? rows.size / period_ : spare < 0 ? 0 : spare / nbytes + 1;
   }
 
-  bool fits() const { return fits_; }
+  bool fits() const { return tables_->fits; }
 
   void run(const Tile& tile, Index first) const {
     const Byte* const origin = tile.src(first);
@@ -63,13 +125,6 @@ class Weaving {
   }
 
  private:
-  struct Window {
-    Index run, offset, span;
-  };
-  struct Placed {
-    Index offset, span;
-    int windows;
-  };
   // The two innermost loops, at one place in the others.
   struct Sheet {
     const Tile& tile;
@@ -77,28 +132,10 @@ class Weaving {
     Byte* dst;
   };
 
-  void add_lane(Index at, std::vector<Origin> origins) {
-    std::sort(origins.begin(), origins.end());
-    Placed lane{at, 0, 0};
-    for (const Origin& origin : origins) {
-      if (!lane.windows || origin.run != windows_.back().run ||
-          origin.offset >= windows_.back().offset + shuffler_.window) {
-        fits_ &= ++lane.windows <= kMaxWindows;
-        windows_.push_back({origin.run, origin.offset, 0});
-        picks_.resize(picks_.size() + shuffler_.width, kNotMine);
-      }
-      Window& window = windows_.back();
-      picks_[picks_.size() - shuffler_.width + origin.place - at] = origin.offset - window.offset;
-      window.span = origin.offset - window.offset + 1;
-      lane.span = std::max(lane.span, window.span);
-    }
-    lanes_.push_back(lane);
-  }
-
   void weave(const Sheet& sheet, Index row, Index repeats, Index stored) const {
     const Loop& batch = loops_.end()[-2];
     // The lanes of one run read the same lines, so they take turns while those are in L1.
-    const bool shares = lanes_.size() > 1 && steps_.size() == 1;
+    const bool shares = tables_->lanes.size() > 1 && steps_.size() == 1;
     const Index turn = shares ? std::max<Index>(kTurn / row_, 16) : repeats * batch.size;
     for (Index b = 0, items; b < batch.size; b += items) {
       items = std::clamp<Index>(turn / repeats, 1, batch.size - b);
@@ -113,8 +150,8 @@ class Weaving {
   void weave_lanes(const Sheet& sheet, Index row, Index repeats, Index stored,
                    const Loop& batch) const {
     const Loop& rows = loops_.back();
-    const Window* windows = windows_.data();
-    for (const Placed& placed : lanes_) {
+    const Window* windows = tables_->windows.data();
+    for (const Placed& placed : tables_->lanes) {
       Lane lane;
       std::uintptr_t ends[kMaxWindows];
       for (int w = 0; w < placed.windows; ++w) {
@@ -122,7 +159,7 @@ class Weaving {
         lane.srcs[w] = sheet.tile.src(run) + sheet.shift + row * step + windows[w].offset;
         lane.src_steps[w] = period_ * step, ends[w] = sheet.tile.src_end(run);
       }
-      lane.picks = picks_.data() + (windows - windows_.data()) * shuffler_.width;
+      lane.picks = tables_->picks.data() + (windows - tables_->windows.data()) * shuffler_.width;
       lane.windows = placed.windows, lane.span = placed.span;
       lane.dst = sheet.dst + row * rows.dst + placed.offset, lane.dst_step = period_ * rows.dst;
       lane.repeats = repeats, lane.stored = stored, lane.batch = batch;
@@ -172,19 +209,16 @@ class Weaving {
 
   const Shuffler& shuffler_;
   const Loops loops_;
-  const std::vector<Index> steps_;
+  const Few<Index> steps_;
   const Index row_;
   Index period_ = 1, whole_;  // `whole_` periods are stored as whole vectors
-  bool fits_ = true;
-  std::vector<Placed> lanes_;
-  std::vector<Window> windows_;
-  std::vector<Byte> picks_;
+  std::shared_ptr<const WeaveTables> tables_;
 };
 
 // Each byte of a row. Runs that walk one buffer in step count from the first, and share windows.
-std::vector<Origin> trace(Runs runs, std::span<const Loop> row_loops) {
-  std::vector<Origin> row;
-  std::vector<Index> leaders;
+Origins trace(Runs runs, std::span<const Loop> row_loops) {
+  Origins row;
+  Few<Index> leaders;
   for (const Run& run : runs) {
     require(run.nbytes > 0 && run.nbytes <= kWidestRow - Index(row.size()) &&
                 !run.src_strides.empty() && !run.dst_strides.empty() && run.dst == runs[0].dst &&
@@ -194,7 +228,8 @@ std::vector<Origin> trace(Runs runs, std::span<const Loop> row_loops) {
     const auto found = std::find_if(leaders.begin(), leaders.end(), [&](Index l) {
       return runs[l].src == run.src && std::ranges::equal(runs[l].src_strides, run.src_strides);
     });
-    const Index leader = found != leaders.end() ? *found : leaders.emplace_back(&run - &runs[0]);
+    const Index leader = found != leaders.end() ? *found : &run - &runs[0];
+    if (found == leaders.end()) leaders.push_back(leader);
     const Index offset = bounded(__int128(run.src_offset) - runs[leader].src_offset);
     for (Index b = 0; b < run.nbytes; ++b) row.push_back({leader, offset + b, Index(row.size())});
   }
@@ -224,24 +259,24 @@ class WeavePass : public Pass {
 
 }  // namespace
 
-bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth) {
+bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth, WeaveMemo& memo) {
   inner.check(group);
   require(!runs.empty() && depth < inner.loops.size() - inner.rows_at &&
               (runs.size() == 1 || inner.loops.size() == 1),
           "a weave is malformed");
   Loops loops = inner.loops;
   loops[inner.rows_at].size = 1;
-  const std::vector<Origin> row = trace(runs, {loops.end() - depth, loops.end()});
+  const Origins row = trace(runs, {loops.end() - depth, loops.end()});
   inner.loops.resize(loops.size() - depth);
   Loop& rows = inner.loops[inner.rows_at];
   rows.src = bounded(runs[0].src_strides.back()), rows.dst = bounded(runs[0].dst_strides.back());
 
   const auto weaving = [&](Index count) {
     Loops around = inner.merged(count, kOnce);
-    std::vector<Index> steps{around.back().src};
+    Few<Index> steps{around.back().src};
     for (std::size_t r = 1; r < runs.size(); ++r)
       steps.push_back(count > 1 ? bounded(runs[r].src_strides.back()) : 0);
-    return Weaving(group.kernels.shuffler, row, std::move(around), std::move(steps));
+    return Weaving(memo, group.kernels.shuffler, row, around, steps);
   };
   Weaving whole = weaving(group.tile);
   Weaving last = group.last_tile() == group.tile ? whole : weaving(group.last_tile());

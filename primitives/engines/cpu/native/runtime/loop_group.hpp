@@ -26,7 +26,7 @@ inline void require(bool condition, const char* complaint) {
 }
 
 using Indices = std::span<const Index>;
-using Loops = Few<Loop>;
+using Loops = Few<Loop, 5>;
 
 struct Run {
   Index src, dst, src_offset, dst_offset, nbytes;
@@ -98,7 +98,7 @@ class LoopGroup {
   Few<Index> counts;
   Index tile, cost;
   bool streaming;
-  Few<Ends, 4> ends;
+  Few<Ends, 3> ends;
   Few<Index> nelems, istrides, ostrides, starts{0};
   Reach quant_params;
   bool converts = false, uses_staging = false;
