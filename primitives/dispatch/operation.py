@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NoReturn, Self, SupportsIndex, TypeAlias, TypeVar
@@ -25,6 +26,7 @@ from primitives.problem.runtime_dims import RuntimeDims, Tie, read_runtime_dims,
 from primitives.problem.validation import read_descs, require_writable
 
 _NO_SCALES = Scales(), Scales()
+_dtype = operator.attrgetter("dtype")
 _FIXED: Ints = ()
 _default_engine = functools.cache(get_engine)
 _trusted: set[type] = set()
@@ -99,8 +101,11 @@ class OpDesc:
         placements: Iterable[Placement] | None = None,
     ) -> None:
         """`describe`, for tensors that have been checked."""
-        ins = read_quantizations("src_quant", src_quant, len(srcs))
-        outs = read_quantizations("dst_quant", dst_quant, len(dsts))
+        ins: tuple[Quantization | None, ...] = (None,) * len(srcs)
+        outs: tuple[Quantization | None, ...] = (None,) * len(dsts)
+        if quantizes := src_quant is not None or dst_quant is not None:
+            ins = read_quantizations("src_quant", src_quant, len(srcs))
+            outs = read_quantizations("dst_quant", dst_quant, len(dsts))
         fields = self.__dict__
         fields.update(attributes, srcs=srcs, dsts=dsts, src_quant=ins, dst_quant=outs)
         if type(self) not in _trusted:
@@ -108,11 +113,10 @@ class OpDesc:
         elif placements is None:
             placements = tuple(self.placements())
         arithmetic = quant_params = None
-        if any(ins) or any(outs) or len({desc.dtype for desc in srcs + dsts}) > 1:
+        if (quantizes and any(ins + outs)) or len({*map(_dtype, srcs + dsts)}) > 1:
             arithmetic, quant_params = read_arithmetic(srcs, dsts, placements, ins, outs)
-        fields.update(
-            _problem=Problem(srcs, dsts, key, placements, arithmetic), _quant_params=quant_params
-        )
+        fields["_problem"] = Problem(srcs, dsts, key, placements, arithmetic)
+        fields["_quant_params"] = quant_params
 
     @property
     def src(self) -> MemoryDesc:

@@ -15,6 +15,7 @@ from memory import MemoryDesc
 from memory.common.checks import Ints
 from memory.geometry.layout import digits, place
 from primitives.errors import Unimplemented
+from primitives.plan.loops import new
 from primitives.plan.normalise import normalise
 from primitives.plan.steps import Action, Loop, Nest, Scales
 
@@ -99,10 +100,13 @@ def _lower(
         src_scaled, dst_scaled = dim == src_axis, dim == dst_axis
         grown = []
         for first, steps in cut(0, n, ins, s, outs, d):
-            loops = tuple([Loop(k, a, b, i * src_scaled, i * dst_scaled) for k, i, a, b in steps])
+            loops = tuple(
+                [new(Loop, (k, a, b, i * src_scaled, i * dst_scaled)) for k, i, a, b in steps]
+            )
             a, b = place(s + first, ins), place(d + first, outs)
             p, q = (s + first) * src_scaled, (d + first) * dst_scaled
-            grown += [(w + a, x + b, y + p, z + q, outer + loops) for w, x, y, z, outer in nests]
+            for w, x, y, z, outer in nests:
+                grown.append((w + a, x + b, y + p, z + q, outer + loops))
             if len(grown) > MAX_NESTS:
                 raise Unimplemented(
                     f"the blocks of {src or 'the padding'} and {dst} cut one box into more than "

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import attrs
 
 from memory import MemoryDesc
-from memory.common.lazy import cached_property
+from memory.common.lazy import cached_property, set_fields
 from primitives.plan import Action
 from primitives.problem.arithmetic import Arithmetic
 from primitives.problem.placements import Placement
@@ -37,7 +37,7 @@ class Window(NamedTuple):
         return self.is_alike if fits else self.is_whole_source and src.matches(self.image)
 
 
-@attrs.frozen(eq=False, slots=False)
+@attrs.frozen(eq=False, slots=False, init=False)
 class Problem:
     """All that a plan may depend on. Equal problems share one, so offsets do not count."""
 
@@ -48,12 +48,26 @@ class Problem:
     placements: Iterable[Placement]
     #: None where every element moves bit for bit. It holds no scale values.
     arithmetic: Arithmetic | None
-    _key: Hashable = attrs.field(init=False, repr=False)
+    _key: Hashable = attrs.field(repr=False)
 
-    @_key.default
-    def _(self) -> Hashable:
-        tensors = map(_structure, self.srcs + self.dsts)
-        return self.parameters, self.arithmetic, len(self.srcs), *tensors
+    def __init__(
+        self,
+        srcs: tuple[MemoryDesc, ...],
+        dsts: tuple[MemoryDesc, ...],
+        parameters: Hashable,
+        placements: Iterable[Placement],
+        arithmetic: Arithmetic | None,
+    ) -> None:
+        key = parameters, arithmetic, len(srcs), *map(_structure, srcs + dsts)
+        fields = {
+            "srcs": srcs,
+            "dsts": dsts,
+            "parameters": parameters,
+            "placements": placements,
+            "arithmetic": arithmetic,
+            "_key": key,
+        }
+        set_fields(self, "__dict__", fields)
 
     def __eq__(self, other: object) -> bool:
         return type(other) is Problem and self._key == other._key

@@ -10,6 +10,12 @@ from memory.common.checks import MAX_TENSORS, at_most, name_among, require_type
 
 def read_descs(role: str, descs: Iterable[MemoryDesc]) -> tuple[MemoryDesc, ...]:
     """The descriptors of an operation's sources or destinations, one at least."""
+    if (
+        type(descs) in (list, tuple)
+        and len(found := tuple(descs)) <= MAX_TENSORS
+        and {*map(type, found)} == {MemoryDesc}
+    ):
+        return found
     rule = f"an operation has 1 to {{:,}} {role}s"
     try:
         found = at_most(MAX_TENSORS, descs, rule)

@@ -68,8 +68,7 @@ def build(calls):
     (_, arguments), *steps, _ = calls
     builder, moves = Builder(*arguments), []
     for name, arguments in steps:
-        if getattr(builder, name)(*arguments) is False:
-            continue
+        getattr(builder, name)(*arguments)
         if name == "begin":
             counts = arguments[0]
             continue

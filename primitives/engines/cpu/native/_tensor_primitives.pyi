@@ -15,6 +15,7 @@ STAGING: int
 CONSTANTS: int
 STAGING_BYTES: int
 FEW_STREAMS: int
+MAX_LISTED: int
 MAX_WINDOWS: int
 MAX_THREADS: int
 
@@ -71,7 +72,7 @@ class Builder:
     def columns(self, runs: Sequence[Run], gathers: bool, method: int, /) -> None: ...
     def weave(
         self, runs: Sequence[Run], loops: Sequence[Loop], rows_at: int, depth: int, /
-    ) -> bool: ...
+    ) -> None: ...
     def finish(self) -> Executable: ...
 
 def get_num_threads() -> int: ...

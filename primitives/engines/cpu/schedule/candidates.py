@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -28,11 +29,13 @@ from primitives.plan.loops import count
 
 #: The bytes of a row whose runs are worth taking one by one.
 _TINY = frozenset(range(17))
+_cycles = operator.itemgetter(0)
 
 
 class Candidate(NamedTuple):
     """Passes in their order, and the end of what they take of the staging buffer."""
 
+    cycles: float
     passes: list[Pass]
     cost: Cost
     end: int
@@ -74,10 +77,10 @@ class TileWork:
                     last.insert(0, step)
                 else:  # Its move may go together with those of its neighbours.
                     runs += step.nests
-        return first + self._of_runs(runs) + last
+        return first + (self._of_runs(runs) if runs else []) + last
 
     def _take(self, listed: Iterator[Candidate]) -> list[Pass]:
-        found = sorted([x for x in listed if x.end <= STAGING_BYTES], key=lambda x: x.cost.cycles)
+        found = sorted([x for x in listed if x.end <= STAGING_BYTES], key=_cycles)
         taken = self._choose(found) if self._choose else found[0]
         self._used = taken.end
         self.choices += [found] * (len(found) > 1)
@@ -85,28 +88,29 @@ class TileWork:
 
     def _candidate(self, chain: list[Pass], end: int) -> Candidate:
         if not (staged := end - self._used) and len(chain) == 1:
-            return Candidate(chain, chain[0].cost, end)
+            return Candidate(chain[0].cost.cycles, chain, chain[0].cost, end)
         more = Cost(2 * staged / LINE * (1 + (staged > self._l1 // 2)), calls=3 * len(chain[1:]))
-        return Candidate(chain, total([more, *[step.cost for step in chain]]), end)
+        cost = total([more, *[step.cost for step in chain]])
+        return Candidate(cost.cycles, chain, cost, end)
 
     def _best(self, nest: TiledNest) -> Pass:
         return min(passes.one_pass(nest, self._vector), key=lambda step: step.cost.cycles)
 
-    def _may_gain(self, cost: Cost, nbytes: int) -> bool:
+    def _may_gain(self, cycles: float, nbytes: int) -> bool:
         """Whether two passes of the simplest shuffles would save enough."""
         least = Cost(2 * nbytes / LINE, 6 * nbytes / self._vector, 4 * nbytes / self._vector, 2)
-        return cost.cycles - least.cycles > self._least_saving
+        return cycles - least.cycles > self._least_saving
 
     def _moves(self, nest: TiledNest, start: int) -> Iterator[Candidate]:
         found = [self._candidate([step], start) for step in passes.one_pass(nest, self._vector)]
         yield from found
         loops, width = nest.loops, nest.run.size
-        best = min([x.passes[0].cost for x in found], key=lambda cost: cost.cycles)
+        best = min(map(_cycles, found))
         if nest.inner and width < self._vector and self._may_gain(best, width * count(loops)):
             for order in middle_orders(loops):
                 strides, nbytes = lay_out(loops, order, width)
                 first = self._best(as_bits(redirected(nest, DST, start, strides), width))
-                if self._choose or 1.25 * first.cost.cycles < best.cycles:
+                if self._choose or 1.25 * first.cost.cycles < best:
                     second = self._best(as_bits(redirected(nest, SRC, start, strides), width))
                     yield self._candidate([first, second], start + nbytes)
 
@@ -114,14 +118,16 @@ class TileWork:
         """The tile converts as it lies, or in the order of one side, and moves before or after."""
         direct, loops = passes.convert(nest, self._vector), nest.loops
         yield self._candidate([direct], start)
-        if not self._may_gain(direct.cost._replace(shuffles=0), nest.row_bytes * nest.tile // 2):
+        if not self._may_gain(
+            direct.cost._replace(shuffles=0).cycles, nest.row_bytes * nest.tile // 2
+        ):
             return
         for side, other in (SRC, DST), (DST, SRC):
             order = [k for k in order_of(loops, side) if loops[k][side] or any(loops[k][3:])]
             strides, nbytes = lay_out(loops, order, nest.width(other), side)
             converting = [passes.convert(redirected(nest, other, start, strides), self._vector)]
             moving = as_bits(redirected(nest, side, start, strides), nest.width(other))
-            for moved, _, end in self._moves(moving, start + nbytes):
+            for _, moved, _, end in self._moves(moving, start + nbytes):
                 chain = converting + moved if side == SRC else moved + converting
                 yield self._candidate(chain, end)
 
@@ -155,7 +161,7 @@ class TileWork:
         costs = {kind: self._best(nest).cost for kind, nest in kinds.items()}
         again = Cost((len(row) - 1) * row[0].tile * min(abs(row[0].shared[-1][side]) / LINE, 1))
         apart = total([again, *[costs[x.run, x.shared[-1]] for x in row]])
-        yield Candidate([], apart, start)
+        yield Candidate(apart.cycles, [], apart, start)
         single = list(passes.weaves(row, self._vector)) if side == DST else []
         width, sizes = row[0].run.size, [nest.run.size for nest in row]
         if width in TRANSPOSABLE and all(x.shared[-1][other] == x.run.size == width for x in row):
@@ -163,7 +169,7 @@ class TileWork:
         elif (
             len(row) > 4
             and is_fixed(sum(sizes))
-            and self._may_gain(apart, sum(sizes) * row[0].tile)
+            and self._may_gain(apart.cycles, sum(sizes) * row[0].tile)
         ):
             # Each run is parted into planes of one element, and one transpose takes them all.
             width = math.gcd(TRANSPOSABLE[-1], *sizes)

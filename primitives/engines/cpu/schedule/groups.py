@@ -24,11 +24,12 @@ from primitives.engines.cpu.schedule.nests import (
     power_of_two,
     stretch,
 )
-from primitives.engines.cpu.schedule.passes import copy, row_blocks
+from primitives.engines.cpu.schedule.passes import row_blocks
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, STRETCH, tiled
 from primitives.plan import Nest, Plan, Run, RunTable, normalise
 from primitives.plan.formulas import Table
+from primitives.plan.loops import new
 
 _TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(_TABLES)
@@ -82,7 +83,7 @@ class Scheduler:
                     steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())
         whole = [nest for step in steps for nest in nests_of(step, plan, patterns)]
         tiling = self._small, self._streaming, len(whole) == 1
-        for group in grouped([x for nest in whole for x in tiled(nest, *tiling)]) if whole else ():
+        for group in grouped([x for nest in whole for x in tiled(nest, *tiling)]):
             for part in _parts(group):
                 self._add_group(part)
         self.executable = self._builder.finish()
@@ -92,7 +93,10 @@ class Scheduler:
         figures, streaming, n = self._figures, self._streaming, len(runs)
         rows, width = math.prod(counts), sum(lengths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
-        may_weave = rows > max(_WORTH_A_LOOK / n, 256) and min(lengths) < self._processor.vector
+        may_weave = (
+            rows > max(_WORTH_A_LOOK / n, figures.few_runs)
+            and min(lengths) < self._processor.vector
+        )
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
             self._builder.begin(counts, tile := 0, rows * width, streaming, slots)
             self._builder.runs(runs)
@@ -120,13 +124,10 @@ class Scheduler:
         rows, width = math.prod(counts), sum([nest.row_bytes for nest in nests])
         tile = self._tile(counts[-1], width, len(nests), max([nest.tile for nest in nests]))
         work = TileWork(self._processor, _WORTH_A_LOOK * tile / rows, self._choose)
-        chain = work.passes([nest._replace(tile=tile) for nest in nests], self._streaming)
+        chain = work.passes([new(TiledNest, (*nest[:-1], tile)) for nest in nests], self._streaming)
         self._builder.begin(counts, tile, rows * width, self._streaming, _NO_SLOTS)
         for step in chain:
-            # A weave's loads were an estimate, and it is refused if it takes too many.
-            if getattr(self._builder, step.method)(*step.arguments) is False:
-                for nest in step.nests:
-                    self._builder.copy(*copy(nest, self._processor.vector).arguments)
+            getattr(self._builder, step.method)(*step.arguments)
         self.groups.append(LoopGroup(counts, tile, [step.kernel for step in chain], work.choices))
 
 
@@ -135,8 +136,10 @@ def _parts(group: Sequence[TiledNest]) -> Iterator[list[TiledNest]]:
     part: list[TiledNest] = []
     width = 0
     for nest in group:
-        loops, widths = (nest.shared[-1], *nest.inner), {k: nest.width(k) for k in (SRC, DST)}
-        if all(stretch(n, loops, side) > max(n, STRETCH - 1) for side, n in widths.items()):
+        loops, read, written = (nest.shared[-1], *nest.inner), nest.width(SRC), nest.width(DST)
+        if stretch(written, loops, DST) > max(written, STRETCH - 1) and stretch(
+            read, loops, SRC
+        ) > max(read, STRETCH - 1):
             yield [nest]
             continue
         if part and width + nest.row_bytes > MAX_TILE // 16:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ class TiledNest(NamedTuple):
     def row_bytes(self) -> int:
         """What one row holds, on the wider side."""
         size, src, dst, _, _ = self.run
-        return size * max(src, dst) * (count(self.inner) if self.inner else 1)
+        return size * (src if src > dst else dst) * count(self.inner)
 
     @property
     def loops(self) -> list[Loop]:
@@ -109,22 +110,21 @@ def power_of_two(n: int) -> int:
     return 1 << max(n.bit_length() - 1, 0)
 
 
-def grouped(nests: Iterable[TiledNest]) -> Iterator[list[TiledNest]]:
+def grouped(nests: Iterable[TiledNest]) -> Iterable[list[TiledNest]]:
     """Nests that can walk the same loops, in the destinations' order.
 
     Any such nests may share a loop group, and those that share cache lines need to.
     """
     by_rows: dict[int, list[TiledNest]] = {}
-    for nest in nests:
+    for nest in sorted(nests, key=operator.attrgetter("dst", "dst_offset")):
         by_rows.setdefault(count(nest.shared), []).append(nest)
+    groups: dict[tuple[int, ...], list[TiledNest]] = {}
     for candidates in by_rows.values():
         alike = split_alike([nest.shared for nest in candidates]) if candidates[1:] else None
-        groups: dict[tuple[int, ...], list[TiledNest]] = {}
         for i, nest in enumerate(candidates):
-            nest = nest._replace(shared=alike[i]) if alike else nest
+            nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
             groups.setdefault(tuple([loop.size for loop in nest.shared]), []).append(nest)
-        for group in groups.values():
-            yield sorted(group, key=lambda nest: (nest.dst, nest.dst_offset))
+    return groups.values()
 
 
 def stretch(width: int, loops: Iterable[Loop], side: int) -> int:

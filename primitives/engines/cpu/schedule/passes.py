@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from memory import DataType
-from primitives.engines.cpu.native import MAX_WINDOWS
+from primitives.engines.cpu.native import MAX_LISTED, MAX_WINDOWS
 from primitives.engines.cpu.schedule.cost import PAGE, Cost, Rows, overflow, windows
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE
@@ -19,7 +21,8 @@ from primitives.plan.loops import ONCE, count, simplified
 TRANSPOSABLE, MAX_WOVEN = (1, 2, 4, 8, 16), 16 * LINE
 #: In the order of the native `Method`.
 _METHODS = "transpose along dst", "transpose along src", "transpose buffered", "transpose folded"
-_MAX_LISTED, _BYTES = 512, (DataType.u8, DataType.s8)
+_in_order = functools.partial(sorted, key=operator.itemgetter(DST), reverse=True)
+_size = operator.itemgetter(1)
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 
 
@@ -37,7 +40,7 @@ def one_pass(nest: TiledNest, vector: int) -> Iterator[Pass]:
     """The ways to move a tile's bits."""
     width, tile = nest.run.size, nest.loops
     along, across, rest = (
-        sides_of(tile, width) if width in TRANSPOSABLE and nest.inner else [[]] * 3
+        sides_of(tile, width) if nest.inner and width in TRANSPOSABLE else [[]] * 3
     )
     if along and across:
         loops = [*rest, *along, *across]
@@ -50,10 +53,6 @@ def one_pass(nest: TiledNest, vector: int) -> Iterator[Pass]:
     yield copy(nest, vector)
     if width < vector and (nest.inner or tile[0][1:3] != (width, width)):
         yield from weaves([nest], vector)
-
-
-def _in_order(loops: Sequence[Loop]) -> list[Loop]:
-    return sorted(loops, key=lambda loop: -loop.dst)
 
 
 def _walked(loops: Sequence[Loop]) -> list[Loop]:
@@ -75,7 +74,7 @@ def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
         width, around = width * around[-1].size, around[:-1] or [ONCE]
     runs, misses = count(around), _misses(around) * (width < LINE)
     if around[-1].size < LONG_LOOP and not streaming:
-        while around[1:] and listed * around[-1].size <= _MAX_LISTED:
+        while around[1:] and listed * around[-1].size <= MAX_LISTED:
             listed *= around.pop().size
     # An odd length takes two moves, unless the next run overwrites what a wider one spills.
     spills = listed == 1 and around[-1].dst == width <= around[-1].src
@@ -137,15 +136,19 @@ def sides_of(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list
     A tile may have fewer rows than the first loop counts, so no side goes on beyond that.
     """
     sides: dict[int, list[Loop]] = {DST: [], SRC: []}
-    rest, growing = tile.copy(), [DST, SRC]
-    while growing:
+    rest, stretches = tile.copy(), {DST: width, SRC: width}
+    while stretches:
         # A loop that would continue both sides goes to the shorter one.
-        side = min(growing, key=lambda side: count(sides[side]))
-        steps, stretch = [loop[side] for loop in rest], count(sides[side]) * width
-        if stretch in steps and tile[0] not in sides[side]:
-            sides[side].insert(0, rest.pop(steps.index(stretch)))
+        side = min(stretches, key=stretches.__getitem__)
+        stretch = stretches[side]
+        for loop in rest if tile[0] not in sides[side] else ():
+            if loop[side] == stretch:
+                sides[side].insert(0, loop)
+                rest.remove(loop)
+                stretches[side] *= loop.size
+                break
         else:
-            growing.remove(side)
+            del stretches[side]
     return sides[SRC], sides[DST], _in_order(rest)
 
 
@@ -163,7 +166,7 @@ def _methods(
     src: Rows, dst: Rows, width: int, vector: int, batch: list[Loop]
 ) -> Iterator[tuple[int, Cost]]:
     """The ways to transpose a batch of matrices that have these rows on either side."""
-    ins, outs = (math.prod([size for _, size in rows]) for rows in (src, dst))
+    ins, outs = math.prod(map(_size, src)), math.prod(map(_size, dst))
     (short, long), matrices, calls = sorted((ins, outs)), count(batch), count(batch[:-1])
     if short * width >= 16:
         n = min(power_of_two(short), LINE // width)
@@ -172,22 +175,29 @@ def _methods(
         shuffles = vectors * math.log2(min(n, vector // width))
         reads, writes = vectors * overflow(src, n), vectors * overflow(dst, n)
         # A strip that runs along some rows finds their lines again, and one across them does not.
-        by_method = reads / 2 + writes / (1 + (n <= 16)), reads / 8 + 2 * writes
-        for method, (crossed, misses) in enumerate(zip((src, dst), by_method, strict=True)):
-            strips = matrices * (1 + (ins if method else outs) / n)
+        by_dst = src, outs, reads / 2 + writes / (1 + (n <= 16))
+        for method, (crossed, rows, misses) in enumerate(
+            [by_dst, (dst, ins, reads / 8 + 2 * writes)]
+        ):
             unforeseen = vectors * (abs(crossed[-1][0]) > 8 * LINE) / 2  # By the prefetcher.
-            yield method, Cost(unforeseen, 3 * vectors, shuffles, calls + strips / 2, misses)
+            yield (
+                method,
+                Cost(
+                    unforeseen, 3 * vectors, shuffles, calls + matrices * (1 + rows / n) / 2, misses
+                ),
+            )
         if n * width == LINE and reads + writes:
             yield 2, Cost(4 * tiles * n, 7 * vectors, shuffles, calls + tiles / 2)
     if short * width < LINE and (vector == LINE or long * width >= 16):
-        rows, planes = (dst, src) if ins < outs else (src, dst)
-        walked = simplified([Loop(n, step, 0) for step, n in rows])
-        dense = walked == (Loop(long, short * width, 0),)
+        narrow, planes = (dst, src) if ins < outs else (src, dst)
+        dense = int(narrow[0][0] * narrow[0][1]) == int(long * short * width) and int(
+            narrow[-1][0]
+        ) == int(short * width)
         lane = LINE if vector == LINE else 16
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
         moves = 2 * (vectors + (vectors * vector // lane if dense else 1.5 * matrices * long))
-        misses = vectors * (overflow(planes) + overflow(rows, vector // width))
+        misses = vectors * (overflow(planes) + overflow(narrow, vector // width))
         yield 3, Cost(0, moves, vectors * math.log2(2 * n), 5 * calls + matrices / 4, misses)
 
 
@@ -205,7 +215,9 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     n, batch = count(outer) * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
     vectors, gaps = n * row.size * 4 / vector, [rows[k] != row.size * run[k] for k in (SRC, DST)]
     moves = 2 * vectors + n * (3 * any(gaps) if row.size >= 16 else 5 * sum(gaps))
-    spaced = source in _BYTES and target is DataType.f32 and abs(row.src) in (3, 4)
+    spaced = (
+        source in (DataType.u8, DataType.s8) and target is DataType.f32 and abs(row.src) in (3, 4)
+    )
     if row.dst != run.dst or by_column or row.size < 64 or not (spaced and vector > 16):
         moves += sum([n * (2 * row.size + 10) for k in (SRC, DST) if row[k] != run[k]])
     if by_row or by_column:

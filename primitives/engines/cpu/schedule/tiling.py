@@ -28,13 +28,19 @@ def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterato
         yield nest if loops else nest._replace(shared=(ONCE,))
         return
     by_dst = range(len(loops))[::-1]
-    by_src = sorted([k for k in by_dst if abs(loops[k].src)], key=lambda k: abs(loops[k].src))
+    strides = [abs(loop.src) for loop in loops]
+    by_src = sorted(filter(strides.__getitem__, by_dst), key=strides.__getitem__)
 
     # Short rows with gaps between them stay rows, which the nests in the gaps can share.
-    at = next((k for k in by_dst if loops[k].size >= LONG_LOOP), 0)
-    runs, in_order = count(loops[at + 1 :]), by_src == sorted(by_src, key=lambda k: k < at)
-    has_gaps = any(abs(loops[at][side]) > runs * nest.width(side) for side in (SRC, DST))
-    if has_gaps and in_order and not alone and (runs == 1 or runs * width <= LINE):
+    at = max([k for k in by_dst if loops[k].size >= LONG_LOOP], default=0)
+    runs = count(loops[at + 1 :])
+    has_gaps = strides[at] > runs * nest.width(SRC) or abs(loops[at].dst) > runs * nest.width(DST)
+    if (
+        has_gaps
+        and not alone
+        and (runs == 1 or runs * width <= LINE)
+        and by_src == sorted(by_src, key=at.__gt__)
+    ):
         yield nest._replace(shared=loops[: at + 1], inner=loops[at + 1 :])
         return
 
@@ -49,7 +55,7 @@ def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterato
     # A tile takes the innermost loops of either side, until it has a stretch of both. It then
     # grows until it pays for its calls, first where it can use the same scales again.
     reads, writes = (4 * STRETCH, 2 * STRETCH) if streaming else (STRETCH, STRETCH)
-    all(takes_whole(k, -(-reads // abs(loops[k].src))) for k in by_src)
+    all(takes_whole(k, -(-reads // strides[k])) for k in by_src)
     writes *= 8 if any(loops[-1][3:]) else 1
     all(takes_whole(k, -(-writes // loops[k].dst)) for k in by_dst)
     span = max(width, min(loops[-1].dst, STRETCH))  # So that neighbours are tiled alike.
@@ -75,9 +81,11 @@ def _assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[T
                 taken = [*steps[:k], n, *steps[k + 1 :]]
                 yield from _assigned(shifted(part, loop, first), taken, rows) if size else ()
             return
-        shared += [coarsened(loop, step)] * (k != rows and step < loop.size)
-        inner += [resized(loop, step)] * (k != rows and step > 1)
+        if k != rows and step < loop.size:
+            shared.append(coarsened(loop, step))
+        if k != rows and step > 1:
+            inner.append(loop if step == loop.size else resized(loop, step))
     if nest.conversion and run.size == 1 and inner and inner[-1][1:3] == run[1:3]:
         run = inner.pop()
     counted, tile = (ONCE, 1) if rows is None else (loops[rows], steps[rows])
-    yield nest._replace(shared=(*shared, counted), inner=tuple(inner), run=run, tile=tile)
+    yield TiledNest(*nest[:4], (*shared, counted), tuple(inner), run, nest.conversion, tile)

@@ -72,7 +72,7 @@ void bind_builder(nb::module_& m) {
   for (const char* name :
        {"begin", "runs", "row_blocks", "copy", "convert", "transpose", "columns", "weave"})
     builder.def(name, [step = Recipe::Step(step++)](Builder& self, nb::args arguments) {
-      return self.recipe.add(step, arguments, self.table);
+      self.recipe.add(step, arguments, self.table);
     });
 }
 
@@ -113,6 +113,7 @@ NB_MODULE(_tensor_primitives, m) {
   m.attr("CONSTANTS") = kConstants;
   m.attr("STAGING_BYTES") = kStagingBytes;
   m.attr("FEW_STREAMS") = kFewStreams;
+  m.attr("MAX_LISTED") = kMaxListed;
   m.attr("MAX_WINDOWS") = kMaxWindows;
   m.attr("MAX_THREADS") = kMaxThreads;
 

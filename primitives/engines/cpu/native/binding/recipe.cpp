@@ -108,16 +108,16 @@ class Recipe::Maker {
     program_->reserve(recipe.groups_);
   }
 
-  bool step(Reader words, WeaveMemo& weaves) {
+  void step(Reader words, WeaveMemo& weaves) {
     const Index step = words.word();
     words.word();  // The number of its arguments.
-    if (step == begin) return begin_group(words), true;
+    if (step == begin) return begin_group(words);
     require(group_ || at_run_time_, "no loop group has begun");
-    if (!group_) return true;
-    if (step == copy || step == convert || step == transpose) return add_pass(step, words), true;
+    if (!group_) return;
+    if (step == copy || step == convert || step == transpose) return add_pass(step, words);
 
     const Few<Run> listed = words.runs(at_run_time_);
-    if (at_run_time_ && listed.empty()) return true;
+    if (at_run_time_ && listed.empty()) return;
     if (step == weave) return add_weave_or_copies(listed, words, weaves);
     if (step == row_blocks) {
       add_runs(*group_, listed, words.word());
@@ -128,7 +128,6 @@ class Recipe::Maker {
       require(!group_->tile, "runs without a pass take no tiles");
       for (const Run& run : listed) group_->add_run(run, run.nbytes);
     }
-    return true;
   }
 
   std::shared_ptr<const Program> finish() {
@@ -174,13 +173,11 @@ class Recipe::Maker {
     }
   }
 
-  // A call's own strides may spread the bytes over too many loads, and Python is not there to ask.
-  bool add_weave_or_copies(Runs listed, Reader& words, WeaveMemo& weaves) {
+  // The scheduler's count of a weave's loads is an estimate, and a call may bring other strides.
+  void add_weave_or_copies(Runs listed, Reader& words, WeaveMemo& weaves) {
     const InnerTile inner = words.inner_tile();
-    if (is_empty(inner) || add_weave(*group_, listed, inner, words.word(), weaves)) return true;
-    if (!at_run_time_) return false;
-    for (const Run& run : listed) add_copy(*group_, run, inner, 1, false);
-    return true;
+    if (is_empty(inner) || add_weave(*group_, listed, inner, words.word(), weaves)) return;
+    for (const Run& run : listed) add_copy(*group_, run, inner, kMaxListed, false);
   }
 
   const Kernels& kernels_;
@@ -216,20 +213,19 @@ void Recipe::write(nb::handle given, nb::handle slot_of, int depth) {
   words_.push_back(value);
 }
 
-bool Recipe::add(Step step, nb::handle arguments, nb::handle slot_of) {
+void Recipe::add(Step step, nb::handle arguments, nb::handle slot_of) {
   // If a step fails, the half-made program is gone, so that none is ever left half checked.
   std::unique_ptr<Maker> maker = std::move(described_);
   require(maker || step == begin, "no loop group has begun");
   require(bool(maker), "the program is finished, or has failed");
-  const std::size_t start = words_.size(), blanks = blanks_.size();
+  const std::size_t start = words_.size();
   words_.insert(words_.end(), {0, step});
   write(arguments, slot_of, 0);
   words_[start] = words_.size() - start - 1;
-  const bool taken = maker->step(Reader(Indices(words_).subspan(start + 1)), weaves_);
-  if (!taken || slot_of.is_none()) words_.resize(start), blanks_.resize(blanks);
+  maker->step(Reader(Indices(words_).subspan(start + 1)), weaves_);
+  if (slot_of.is_none()) words_.resize(start);
   groups_ += step == begin;
   described_ = std::move(maker);
-  return taken;
 }
 
 std::shared_ptr<const Program> Recipe::finish(Index slots) {

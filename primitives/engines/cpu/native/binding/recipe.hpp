@@ -46,8 +46,8 @@ class Recipe {
   Recipe(Recipe&&);
   ~Recipe();
 
-  // Records a step, and tries it on the described numbers. False if a weave is refused.
-  bool add(Step step, nb::handle arguments, nb::handle slot_of);
+  // Records a step, and tries it on the described numbers.
+  void add(Step step, nb::handle arguments, nb::handle slot_of);
   // The program for the described numbers, once it is known how many slots a call will fill.
   std::shared_ptr<const Program> finish(Index slots);
   // The program for a call's own. It leaves out whatever is empty. The GIL guards the words.

@@ -138,7 +138,7 @@ void add_runs(LoopGroup& group, Runs runs, Index row_block) {
 
 void add_copy(LoopGroup& group, const Run& run, const InnerTile& inner, Index listed,
               bool streaming) {
-  require(listed <= 4096, "a table of places is too long");
+  require(listed <= kMaxListed, "a table of places is too long");
   require(!streaming || group.streaming, "only a streaming loop group streams");
   group.add_pass(std::make_unique<CopyPass>(group, run, inner, listed, streaming));
 }
