@@ -16,11 +16,13 @@ from primitives.engines.cpu import engine as _cpu  # noqa: F401
 from primitives.engines.cpu.parallel_for import ParallelFor, set_parallel_for
 from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable, Unimplemented
+from primitives.oneshot.fusing import fuse
 from primitives.oneshot.joins import ascontiguousarray, concatenate, stack
 from primitives.oneshot.ragged import stack_padded
 from primitives.oneshot.relayout import reorder
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
+from primitives.ops.fused import FusedDesc
 from primitives.ops.impl.general import General
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
@@ -36,6 +38,7 @@ __all__ = [
     "ConcatDesc",
     "Engine",
     "EngineUnavailable",
+    "FusedDesc",
     "General",
     "Kernel",
     "OpDesc",
@@ -51,6 +54,7 @@ __all__ = [
     "ascontiguousarray",
     "cache",
     "concatenate",
+    "fuse",
     "get_engine",
     "get_num_threads",
     "plan",

@@ -43,6 +43,8 @@ class PrimitiveDesc(abc.ABC):
     plan: Plan | None = None
     #: The name and the reason of each implementation that refused ahead of this one.
     refusals: tuple[tuple[str, str], ...] = ()
+    #: How often the data is moved: 1 when there is no tensor in between.
+    passes: int = 1
     #: The dims in which each call has its own sizes.
     runtime_dims: Ints = ()
     _runtime: RuntimeDims | None = None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import attrs
 import numpy as np
 
@@ -10,13 +12,14 @@ from memory.common.checks import Array
 from memory.dtypes import INTEGERS
 from primitives.engine import Call, Engine, Kernel
 from primitives.plan import Action, Nest, Plan
+from primitives.plan.terms import Operation, unpack
 
 
 class ReferenceEngine(Engine):
     """Slow and plain. Every other engine must give the same bits."""
 
     name = "reference"
-    takes = ("runtime_dims",)
+    takes = ("runtime_dims", "terms")
 
     def compile(self, plan: Plan) -> Kernel:
         return ReferenceKernel(plan)
@@ -55,11 +58,38 @@ def _computed(src: Array, to: DataType, nest: Nest, quant_params: Array | None) 
         return src.astype(work)
     if quant_params is None:
         raise ValueError("the plan quantizes, but the operation has no scales")
+    if nest.action is Action.COMPUTE:
+        return _by_terms(src, work, nest, quant_params)
     result, multiplier = _quantized(src.astype(work), nest, quant_params.astype(work))
     lost = np.isinf(multiplier) | (abs(multiplier) < np.finfo(work).smallest_normal)
     if lost.any():  # An f32 is exact in f64, so the other elements round as they would have.
         result = np.where(lost, _quantized(src.astype(np.float64), nest, quant_params)[0], result)
     return result
+
+
+def _by_terms(src: Array, work: type, nest: Nest, quant_params: Array) -> Array:
+    terms = unpack(nest.value)
+    x: Array = src.astype(np.float64 if terms[0].operation is Operation.WIDEN else work)
+    for operation, cursor, column in terms:
+        if side := (None, "src_scale", "dst_scale")[cursor]:
+            y = _columns(quant_params, getattr(nest, side) + column, nest, side)[0]
+        else:
+            y = quant_params[0, column]
+        x = _OPERATIONS[operation](x, y.astype(x.dtype))
+    return x
+
+
+_OPERATIONS: dict[Operation, Callable[[Array, Array], Array]] = {
+    Operation.ADD: np.add,
+    Operation.SUBTRACT: np.subtract,
+    Operation.MULTIPLY: np.multiply,
+    Operation.DIVIDE: np.divide,
+    Operation.SUBTRACT_FROM: lambda x, y: y - x,
+    Operation.DIVIDE_INTO: lambda x, y: y / x,
+    Operation.REPLACE: lambda x, y: np.broadcast_to(y, x.shape),
+    Operation.ROUND: lambda x, _: x.astype(np.float32).astype(x.dtype),
+    Operation.WIDEN: lambda x, _: x,
+}
 
 
 def _quantized(x: Array, nest: Nest, quant_params: Array) -> tuple[Array, Array]:

@@ -15,8 +15,10 @@ from memory.geometry.footprints import Access, collide, share_bytes, suspects
 from primitives.plan.formulas import Values
 from primitives.plan.normalise import normalise
 from primitives.plan.steps import WORD, Action, Loop, Nest, Plan, Run, RunTable
+from primitives.plan.terms import MAX_TERMS, unpack
 
 _MAX_LOOPS = 2 * MAX_DIMS + MAX_BLOCKS
+_SCALED = Action.QUANTIZE, Action.COMPUTE
 
 
 def trusted(plan: Plan) -> Plan:
@@ -65,7 +67,7 @@ def checked(plan: Plan) -> Plan:
 
 def quant_columns(plan: Plan) -> int:
     """How many columns of scales and zero points a checked plan reads."""
-    nests = [s for s in plan.steps if isinstance(s, Nest) and s.action is Action.QUANTIZE]
+    nests = [s for s in plan.steps if isinstance(s, Nest) and s.action in _SCALED]
     return max([access.span()[1] for nest in nests for access in _scales(nest)], default=0)
 
 
@@ -90,7 +92,7 @@ class _Checker:
         action, value = nest.action, nest.value
         if not isinstance(action, Action):
             raise TypeError(f"action must be an Action, not {reprlib.repr(action)}")
-        fills, scaled = action is Action.FILL, action is Action.QUANTIZE
+        fills, scaled = action is Action.FILL, action in _SCALED
         if fills != (nest.src is None):
             raise ValueError(
                 f"a {action.value} has {'no' if fills else 'a'} source, not {nest.src}"
@@ -103,8 +105,11 @@ class _Checker:
             raise ValueError(f"a fill of {to} takes {to.itemsize} bytes, not {reprlib.repr(value)}")
         if action is Action.COPY:
             _require_same_size(of, to)
-        if action in (Action.CAST, Action.QUANTIZE) and not {of, to} <= REALS:
+        if action in (Action.CAST, *_SCALED) and not {of, to} <= REALS:
             raise ValueError(f"only real types convert, not {of} to {to}")
+
+        if (computes := action is Action.COMPUTE) and not 0 < len(unpack(value)) <= MAX_TERMS:
+            raise ValueError(f"a computation has 1 to {MAX_TERMS} terms, not {len(unpack(value))}")
 
         loops = [Loop(*integers("a loop", loop)) for loop in nest.loops]
         if not _has_work([loop.size for loop in loops]):
@@ -113,7 +118,7 @@ class _Checker:
         loops = [Loop(n, a * (not fills), b, p * scaled, q * scaled) for n, a, b, p, q in loops]
         a, b, p, q = integers("the offsets", (*nest[3:5], nest.src_scale, nest.dst_scale))
         a, p, q = a * (not fills), p * scaled, q * scaled
-        nest = Nest(action, src, dst, a, b, tuple(loops), p, q, value if fills else b"")
+        nest = Nest(action, src, dst, a, b, tuple(loops), p, q, value if fills or computes else b"")
         if (lowest := min([access.first for access in _scales(nest)])) < 0:
             raise ValueError(f"it reads column {lowest} of the quant_params")
         if src is not None:
@@ -177,8 +182,13 @@ def _has_work(sizes: Sequence[int]) -> bool:
 
 
 def _scales(nest: Nest) -> Iterator[Access]:
-    yield Access.of(nest.src_scale, [(loop.src_scale, loop.size) for loop in nest.loops], 1)
-    yield Access.of(nest.dst_scale, [(loop.dst_scale, loop.size) for loop in nest.loops], 1)
+    """The columns at its two cursors, and those of each term's operand."""
+    cursors = [Access.of(0, [], 1)]
+    for first, side in (nest.src_scale, 3), (nest.dst_scale, 4):
+        cursors.append(Access.of(first, [(loop[side], loop.size) for loop in nest.loops], 1))
+    yield from cursors[1:]
+    for _, cursor, column in unpack(nest.value) if nest.action is Action.COMPUTE else ():
+        yield cursors[cursor]._replace(first=cursors[cursor].first + column)
 
 
 def _require_same_size(of: DataType, to: DataType) -> None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from memory import DataType
 from primitives.plan.normalise import merge
 from primitives.plan.steps import Action, Loop, Nest, Plan
+from primitives.plan.terms import Term, unpack
 
 Loops: TypeAlias = tuple[Loop, ...]
 T = TypeVar("T")
@@ -25,14 +26,17 @@ class Conversion(NamedTuple):
     source: DataType
     target: DataType
     columns: tuple[int, int] | None
+    #: Those of a computation, whose cursors start at the `columns`.
+    terms: tuple[Term, ...] = ()
 
     @classmethod
     def of(cls, nest: Nest, plan: Plan) -> Conversion | None:
         """None for a copy or a fill."""
         if nest.src is None or nest.action is Action.COPY:
             return None
-        columns = (nest.src_scale, nest.dst_scale) if nest.action is Action.QUANTIZE else None
-        return cls(plan.srcs[nest.src].dtype, plan.dsts[nest.dst].dtype, columns)
+        columns = None if nest.action is Action.CAST else (nest.src_scale, nest.dst_scale)
+        terms = unpack(nest.value) if nest.action is Action.COMPUTE else ()
+        return cls(plan.srcs[nest.src].dtype, plan.dsts[nest.dst].dtype, columns, terms)
 
 
 def shifted(nest: T, loop: Loop, steps: int) -> T:

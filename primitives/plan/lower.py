@@ -96,7 +96,7 @@ def _lower(
     nests: list[tuple[int, int, int, int, tuple[Loop, ...]]]
     nests = [(0, 0, seed.src_scale, seed.dst_scale, ())]
     for dim, (n, s, d) in enumerate(zip(dims, src_start, dst_start, strict=True)):
-        ins, outs = _digits(src, dim) if src else _NO_SOURCE, _digits(dst, dim)
+        ins, outs = byte_digits(src, dim) if src else _NO_SOURCE, byte_digits(dst, dim)
         src_scaled, dst_scaled = dim == src_axis, dim == dst_axis
         grown = []
         for first, steps in cut(0, n, ins, s, outs, d):
@@ -119,7 +119,7 @@ def _lower(
     ]
 
 
-def _digits(desc: MemoryDesc, dim: int) -> Digits:
+def byte_digits(desc: MemoryDesc, dim: int) -> Digits:
     """The digits of a dim, with strides in bytes, less any that just continues the one below."""
     itemsize = desc.dtype.itemsize
     if not desc.inner_blocks:

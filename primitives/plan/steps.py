@@ -18,6 +18,7 @@ from memory import MemoryDesc, Scratchpad
 from memory.common.checks import Ints
 from memory.common.lazy import cached_property
 from primitives.plan.formulas import Values
+from primitives.plan.terms import unpack
 
 #: The bytes of an entry in a run table's slots.
 WORD = 8
@@ -34,6 +35,8 @@ class Action(enum.Enum):
     QUANTIZE = "quantize"
     #: Write a constant.
     FILL = "fill"
+    #: Apply the terms in the nest's `value`. Only an engine that takes `"terms"` gets one.
+    COMPUTE = "compute"
 
     __hash__ = object.__hash__
 
@@ -72,7 +75,7 @@ class Nest(NamedTuple):
     #: The first element's columns in the quantization parameters.
     src_scale: int = 0
     dst_scale: int = 0
-    #: The element that a fill writes.
+    #: The element that a fill writes, or the terms of a computation.
     value: bytes = b""
 
     @property
@@ -84,9 +87,10 @@ class Nest(NamedTuple):
         src = "0x" + self.value[::-1].hex() if self.src is None else f"src {self.src}"
         offset = "" if self.src is None else f" {self.src_offset:+}"
         loops = " x ".join(f"{size} ({src}, {dst})" for size, src, dst, _, _ in self.loops)
-        return (
-            f"{self.action.value} {src}{offset} -> dst {self.dst} {self.dst_offset:+}: {loops or 1}"
-        )
+        action = self.action.value
+        if self.action is Action.COMPUTE:
+            action += f" ({', '.join([x.operation.name.lower() for x in unpack(self.value)])})"
+        return f"{action} {src}{offset} -> dst {self.dst} {self.dst_offset:+}: {loops or 1}"
 
 
 class Run(NamedTuple):

@@ -200,13 +200,44 @@ def _opened(
             span = (strides[dim] if stride > 0 else -strides[dim]) * n
         assumed.discard(dim)
         inside &= dim not in dims
+    return _form(desc, sizes, strides)
+
+
+def fixed_strides(desc: MemoryDesc) -> tuple[int | None, ...]:
+    """Its strides, but None from the first gap between rows outward, and 0 where they are idle."""
+    strides: list[int | None] = [
+        stride * (n > 1) for stride, n in zip(desc.strides, desc.dims, strict=True)
+    ]
+    is_inside, has_gaps = True, False
+    for dim, gap in _outwards(desc):
+        if strides[dim]:
+            has_gaps |= bool(gap) and not is_inside
+            strides[dim], is_inside = None if has_gaps else strides[dim], False
+    return tuple(strides)
+
+
+def with_free_gaps(descs: Sequence[MemoryDesc]) -> list[MemoryDesc]:
+    """The tensors of a call, with each call's own strides wherever `fixed_strides` has None."""
+    forms, first = [], 0
+    for desc in descs:
+        first += desc.ndim
+        strides = [
+            argument(first + dim, desc.strides[dim]) if stride is None else stride
+            for dim, stride in enumerate(fixed_strides(desc))
+        ]
+        forms.append(_form(desc, desc.dims, strides))
+        first += desc.ndim
+    return forms
+
+
+def _form(desc: MemoryDesc, sizes: Ints, strides: Sequence[int]) -> MemoryDesc:
     form = object.__new__(MemoryDesc)
     padding = zip(sizes, desc.padded_dims, desc.dims, strict=True)
     vars(form).update(
         vars(desc),
         dims=sizes,
         strides=tuple(strides),
-        outer_dims=outer,
+        outer_dims=outer_dims(sizes, desc.inner_blocks),
         padded_dims=tuple([n + padded - described for n, padded, described in padding]),
         size=math.prod(sizes),
         _structure=(sizes, desc.dtype, tuple(strides), desc.inner_blocks),

@@ -73,7 +73,7 @@ class Arena:
             dtype = dst.desc.dtype
             ours, theirs = (x[dst.span].view(dtype.numpy) for x in (got, expected))
             bad = wrong[dst.span].reshape(-1, dtype.itemsize)
-            if self.op._problem.arithmetic and dtype not in INTEGERS and bad.any():
+            if self.op._quant_params is not None and dtype not in INTEGERS and bad.any():
                 with np.errstate(invalid="ignore"):
                     bad[np.isnan(ours) & np.isnan(theirs)] = False
             if bad.any():

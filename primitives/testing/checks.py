@@ -64,6 +64,9 @@ def check_engine(engine: Engine | str, *, count: int = 200, seed: int = 0) -> No
     for op in samples.problems(count=count, seed=seed):
         check(op, engine, seed=seed)
         _check_runtime_dims(op, engine, op.implementations, seed)
+    for op, function in samples.fused(count=count // 4, seed=seed):
+        with contextlib.suppress(Unimplemented):  # For an engine that takes no terms.
+            check(op, engine, seed=seed, expected=function)
 
 
 def check_implementation(

@@ -6,6 +6,9 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
 
 from memory import DataType, MemoryDesc, Quantization
 from memory.common.checks import Ints
@@ -16,9 +19,11 @@ from primitives.dispatch.operation import OpDesc
 from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
+from primitives.ops.fused import FusedDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
 from primitives.plan.formulas import is_fixed
+from primitives.testing.chains import chain
 
 _SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 64, 70)
 _BLOCKS = (2, 3, 4, 8, 16)
@@ -28,12 +33,30 @@ _REALS = [dtype for dtype in DataType if dtype in REALS]
 def problems(
     operation: type[OpDesc] | None = None, *, count: int = 200, seed: int = 0
 ) -> Iterator[OpDesc]:
-    """`count` problems of one built-in operation, or of each in turn."""
+    """`count` problems of one built-in operation, or of each that every engine takes in turn."""
+    if operation is FusedDesc:
+        return (op for op, _ in fused(count=count, seed=seed))
     if operation is not None and operation not in _MAKERS:
         raise ValueError(f"{operation!r} is no built-in operation, so bring its problems")
     rng = random.Random(seed)
     makers = itertools.cycle(_MAKERS.values() if operation is None else [_MAKERS[operation]])
     return (make(_Draw(rng)) for make in itertools.islice(makers, count))
+
+
+def fused(*, count: int, seed: int) -> Iterator[tuple[FusedDesc, Callable[..., Any]]]:
+    """Random chains in any layouts, each with its function."""
+    rng = random.Random(seed)
+    for _ in range(count):
+        draw = _Draw(rng)
+        srcs = [draw.desc(draw.dims) for _ in range(rng.choice((1, 1, 2)))]
+        arrays = [np.zeros(x.dims, x.dtype.numpy) for x in srcs]
+        function, dsts = chain(rng, arrays, 20_000), []
+        for dst in FusedDesc(function, srcs).dsts:
+            draw = _Draw(rng)
+            draw.dims, draw.axis, draw.dtype = list(dst.dims), 0, dst.dtype
+            draw.converts, draw.mixes = False, True
+            dsts.append(rng.choice((dst, draw.desc(dst.dims, written=True))))
+        yield FusedDesc(function, srcs, dsts), function
 
 
 def call(pd: PrimitiveDesc, rng: random.Random) -> OpDesc:

@@ -24,7 +24,7 @@ _KEPT_ALIGNMENTS = 16
 class DeviceEngine(Backend):
     """Runs every plan with one kernel, asynchronously."""
 
-    takes = ("runtime_dims",)
+    takes = ("runtime_dims", "terms")
 
     def compile(self, plan: Plan) -> Kernel:
         return DeviceKernel(self, plan)

@@ -16,6 +16,8 @@ A fill goes on with 16 bytes of its value, and a conversion with:
     the step between those elements' parameters, on either side
     4 words for either side: a scale and a zero point, or if they vary their address
     if they vary, the loops again, with their strides among the parameters
+    in a computation, its count of terms and whether it is wide, and then each term: bytes for
+        its operation and its cursor, and its operand's distance from that or from the first
 """
 
 from __future__ import annotations
@@ -33,6 +35,7 @@ from primitives.engines.device.nests import STAGED, DeviceNest
 from primitives.engines.device.source import CHUNK, WARP, WIDEST, Arithmetic, Kind, Space
 from primitives.plan import Loop
 from primitives.plan.loops import ONCE, Loops, coarsened, count, resized, simplified
+from primitives.plan.terms import Operation
 
 #: A side is the index of its stride in a loop.
 _SRC, _DST = 1, 2
@@ -256,7 +259,9 @@ def _loop(size: int, src: int, dst: int) -> bytes:
 def _arithmetic(nest: DeviceNest) -> Arithmetic:
     if not nest.conversion:
         return Arithmetic.NO_ARITHMETIC
-    source, target, columns = nest.conversion
+    source, target, columns, terms = nest.conversion
+    if terms:
+        return Arithmetic.BY_TERMS
     if columns is None and source in INTEGERS and target in INTEGERS:
         return Arithmetic.IN_INTEGERS
     return Arithmetic.IN_F64 if 8 in nest[4:6] or nest.needs_f64 else Arithmetic.IN_F32
@@ -272,11 +277,13 @@ def _with_conversion(
     record: bytes, nest: DeviceNest, lanes: Loop, loops: Loops
 ) -> tuple[bytes, tuple[QuantSlot, ...]]:
     assert nest.conversion
-    source, target, columns = nest.conversion
-    in_f64 = _arithmetic(nest) is Arithmetic.IN_F64
+    source, target, columns, terms = nest.conversion
+    in_f64 = _arithmetic(nest) >= Arithmetic.IN_F64
     pitch = 16 if in_f64 else 8
     steps = lanes.src_scale * pitch, lanes.dst_scale * pitch
-    varies = columns is not None and (any(steps) or any(any(loop[3:]) for loop in loops))
+    varies = columns is not None and (
+        any(steps) or bool(terms) or any(any(loop[3:]) for loop in loops)
+    )
     types = _kind(source), source.itemsize, _kind(target), target.itemsize
     record += struct.pack("<6B2x2i", *types, lanes.size, varies, *steps)
     if columns is None:
@@ -286,4 +293,10 @@ def _with_conversion(
     record += bytes(32)
     for loop in reversed(loops if varies else ()):
         record += _loop(loop.size, loop.src_scale * pitch, loop.dst_scale * pitch)
+    if terms:
+        is_wide = 8 in nest[4:6] or terms[0].operation is Operation.WIDEN
+        record += struct.pack("<2I", len(terms), is_wide)
+        for operation, cursor, column in terms:
+            distance = column if cursor else column - columns[0]
+            record += struct.pack("<2B2xi", operation, cursor, distance * pitch)
     return record, tuple(quant_params)

@@ -6,6 +6,8 @@ import enum
 from collections.abc import Iterable
 from importlib import resources
 
+from primitives.plan.terms import Operation
+
 WARP, WARPS = 32, 8
 THREADS = WARP * WARPS
 #: The units that a thread has in flight. A warp's are a chunk.
@@ -38,6 +40,8 @@ class Arithmetic(enum.IntEnum):
     IN_INTEGERS = 1
     IN_F32 = 2
     IN_F64 = 3
+    #: Also in f64, rounding to f32 after each step where that is the working type.
+    BY_TERMS = 4
 
 
 class Kind(enum.IntEnum):
@@ -53,7 +57,7 @@ class Kind(enum.IntEnum):
 
 
 #: The builds of the kernel. Copies get the fewest registers, and only f64 needs a device's fp64.
-VARIANTS = Arithmetic.NO_ARITHMETIC, Arithmetic.IN_F32, Arithmetic.IN_F64
+VARIANTS = Arithmetic.NO_ARITHMETIC, Arithmetic.IN_F32, Arithmetic.IN_F64, Arithmetic.BY_TERMS
 
 _CONSTANTS = {
     "WARP": WARP,
@@ -69,6 +73,7 @@ _CONSTANTS = {
     **Space.__members__,
     **Arithmetic.__members__,
     **Kind.__members__,
+    **{f"TERM_{name}": value for name, value in Operation.__members__.items()},
 }
 _FILES = "dialect.h", "units.h", "codecs.h", "convert.h", "main.h"
 

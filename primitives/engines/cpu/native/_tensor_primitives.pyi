@@ -7,8 +7,9 @@ from memory import Memory, MemoryDesc
 from memory.common.checks import Array
 from primitives.plan import Loop, Run
 from primitives.plan.formulas import Table
+from primitives.plan.terms import Term
 
-_Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int]]
+_Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], Sequence[Term]]
 
 ISAS: tuple[str, ...]
 STAGING: int

@@ -204,7 +204,7 @@ def _methods(
 def convert(nest: TiledNest, vector: int) -> Pass:
     """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
     assert nest.conversion
-    (source, target, scales), run, tile = nest.conversion, nest.run, nest.loops
+    (source, target, scales, terms), run, tile = nest.conversion, nest.run, nest.loops
     loops = _in_order(tile)
     *outer, rows, row = [ONCE, *_walked([*loops, run])]
     by_row, by_column = any(rows[3:]), any(row[3:])
@@ -221,12 +221,16 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     if row.dst != run.dst or by_column or row.size < 64 or not (spaced and vector > 16):
         moves += sum([n * (2 * row.size + 10) for k in (SRC, DST) if row[k] != run[k]])
     if by_row or by_column:
-        terms = count(outer) * (rows.size if by_row else 1) * (row.size if by_column else 6)
-        moves += 3 * vectors + terms / batch
+        columns = count(outer) * (rows.size if by_row else 1) * (row.size if by_column else 6)
+        moves += 3 * vectors + columns / batch
     _, _, _, src_steps, dst_steps = zip(*nest.shared, strict=True)
     arguments = (
         *(nest.as_run(target.itemsize), [*loops, run], loops.index(tile[0])),
-        *(_TYPE_CODES[source], _TYPE_CODES[target], scales and (*scales, src_steps, dst_steps)),
+        *(
+            _TYPE_CODES[source],
+            _TYPE_CODES[target],
+            scales and (*scales, src_steps, dst_steps, terms),
+        ),
     )
     cost = Cost(0, moves, 3 * vectors, count(outer) * (1 + 3 / batch))
     return Pass("convert", cost, [nest], "convert", arguments)

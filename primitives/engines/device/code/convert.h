@@ -20,6 +20,7 @@ typedef struct {
   Record src, dst;
   bool varies;
   Offsets at;
+  Record terms;
 } Conversion;
 
 DEVICE void convert_integers(Unit* out, Unit* in, const Conversion* c) {
@@ -84,6 +85,42 @@ DEFINE_CONVERT(convert_doubles, double, double2, u64, double_at, decode_doubles,
                affine)
 #endif
 
+#if ARITHMETIC >= BY_TERMS
+DEVICE double operate(u32 operation, double x, double y) {
+  if (operation == TERM_ADD) return x + y;
+  if (operation == TERM_SUBTRACT) return x - y;
+  if (operation == TERM_MULTIPLY) return x * y;
+  if (operation == TERM_DIVIDE) return x / y;
+  if (operation == TERM_SUBTRACT_FROM) return y - x;
+  if (operation == TERM_DIVIDE_INTO) return y / x;
+  return operation == TERM_REPLACE ? y : operation == TERM_ROUND ? (float)x : x;
+}
+
+// A step in f64 that is then rounded to f32 gives what that step gives in f32.
+DEVICE void compute(Unit* out, Unit* in, const Conversion* c) {
+  const bool wide = c->terms[1];
+  double x[UNITS];
+  u64 codes[UNITS];
+  ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {
+    EACH(u) codes[u] = take(in + u, c->from.size);
+    decode_doubles(x, codes, c->from);
+    EACH(u) x[u] = wide ? x[u] : (float)x[u];
+    ROLLED for (Record term = c->terms + 2; term < c->terms + 2 + 2 * c->terms[0]; term += 2) {
+      const u32 operation = byte_of(term[0], 0), cursor = byte_of(term[0], 1);
+      EACH(u) {
+        const u64 at = cursor == 2   ? quant_param(c->dst, c->at.dst[u], c->dst_step, lane)
+                       : cursor == 1 ? quant_param(c->src, c->at.src[u], c->src_step, lane)
+                                     : pair_at(c->src);
+        const double y = *GLOBAL(double, at + (i64)(i32)term[1]);
+        x[u] = wide ? operate(operation, x[u], y) : (float)operate(operation, x[u], (float)y);
+      }
+    }
+    encode_doubles(codes, x, c->to);
+    EACH(u) give(out + u, c->to.size, codes[u]);
+  }
+}
+#endif
+
 DEVICE void convert(Unit* units, u32 arithmetic, const Conversion* c) {
   Unit out[UNITS];
   EACH(u) out[u] = units[u];
@@ -91,6 +128,9 @@ DEVICE void convert(Unit* units, u32 arithmetic, const Conversion* c) {
   if (arithmetic == IN_F32) convert_floats(out, units, c);
 #if ARITHMETIC >= IN_F64
   if (arithmetic == IN_F64) convert_doubles(out, units, c);
+#endif
+#if ARITHMETIC >= BY_TERMS
+  if (arithmetic == BY_TERMS) compute(out, units, c);
 #endif
   EACH(u) units[u] = out[u], settle(units + u, c->lanes * c->to.size);
 }

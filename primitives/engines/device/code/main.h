@@ -38,6 +38,7 @@ DEVICE void run_chunk(Record table, Record move, u32 chunk, u32 tile, Stage stag
     c.lanes = byte_of(extra[1], 0), c.varies = byte_of(extra[1], 1);
     c.src_step = extra[2], c.dst_step = extra[3], c.src = extra + 4, c.dst = extra + 8;
     c.at = c.varies ? locate(extra + 12, inner, outer, first, count, tile) : at;
+    c.terms = extra + 12 + LOOP_WORDS * (inner + outer);
     convert(units, arithmetic, &c);
   }
 

@@ -36,6 +36,16 @@ class Reader {
     return inner;
   }
 
+  Few<Term, 2> terms() {
+    Few<Term, 2> terms;
+    for (Index n = word(); n > 0; --n) {
+      const Indices term = indices();
+      require(term.size() == 3, "a term is malformed");
+      terms.push_back({term[0], term[1], term[2]});
+    }
+    return terms;
+  }
+
   Type type() {
     const Index code = word();
     require(0 <= code && code < kTypes, "only real types convert");
@@ -57,7 +67,7 @@ Number Number::read(nb::handle given, nb::handle slot_of) {
   Index value;
   if (!nb::try_cast(given, value))
     throw nb::type_error("a number in the plan is no 64-bit integer");
-  if (PyLong_CheckExact(given.ptr()) || PyBool_Check(given.ptr()) || slot_of.is_none())
+  if (PyLong_CheckExact(given.ptr()) || slot_of.is_none() || !nb::hasattr(given, "probe"))
     return {value};
   const Index slot = nb::cast<Index>(slot_of(given));
   require(slot >= 0, "a formula is malformed");
@@ -165,7 +175,8 @@ class Recipe::Maker {
     } else if (step == convert) {
       const Type from = words.type(), to = words.type();
       if (!words.word()) return add_convert(*group_, run, inner, from, to, nullptr);
-      const ScaleWalk scales{words.word(), words.word(), words.indices(), words.indices()};
+      const ScaleWalk scales{words.word(), words.word(), words.indices(), words.indices(),
+                             words.terms()};
       add_convert(*group_, run, inner, from, to, &scales);
     } else {
       const Index along = words.word(), across = words.word();

@@ -114,6 +114,31 @@ struct Conversion {
   Index zero_points;  // how far behind its scale each zero point lies
 };
 
+// One step of a computation: see terms.py.
+struct Term {
+  enum Operation {
+    add,
+    subtract,
+    multiply,
+    divide,
+    subtract_from,
+    divide_into,
+    replace,
+    round,
+    widen
+  };
+  enum Cursor { none, src_scale, dst_scale };
+  Index operation, cursor, column;
+};
+
+// A conversion whose scales are only the cursors of its terms.
+struct Computation {
+  Conversion conversion;
+  const double* parameters;
+  const Term* terms;
+  Index count;
+};
+
 struct Kernels {
   const char* isa;
   // Copies the bytes `begin` to `end` of all the runs laid end to end.
@@ -127,6 +152,7 @@ struct Kernels {
   void (*fence)();
   void (*transpose)(const Transposition&);
   void (*convert)(const Conversion&);
+  void (*compute)(const Computation&);
   Shuffler shuffler;
 };
 

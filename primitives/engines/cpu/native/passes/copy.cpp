@@ -72,10 +72,19 @@ class ConvertPass : public InnerTilePass {
     const double* quant_params = tile.call.quant_params;
     each(all.data(), depth - batches, {tile.src(run_), tile.dst(run_), src_scale, dst_scale},
          [&](const Position& at) {
-           tile.group.kernels.convert(
-               {from_, to_, at.src, at.dst, batches ? all[depth - 1] : kOnce, all[depth],
-                all.back(), scaled_ ? quant_params + at.src_scale : nullptr,
-                scaled_ ? quant_params + at.dst_scale : nullptr, tile.call.quant_columns});
+           const Conversion conversion{from_,
+                                       to_,
+                                       at.src,
+                                       at.dst,
+                                       batches ? all[depth - 1] : kOnce,
+                                       all[depth],
+                                       all.back(),
+                                       scaled_ ? quant_params + at.src_scale : nullptr,
+                                       scaled_ ? quant_params + at.dst_scale : nullptr,
+                                       tile.call.quant_columns};
+           if (terms_.empty()) return tile.group.kernels.convert(conversion);
+           tile.group.kernels.compute(
+               {conversion, quant_params, terms_.data(), Index(terms_.size())});
          });
   }
 
@@ -91,15 +100,26 @@ class ConvertPass : public InnerTilePass {
       for (std::size_t d = 0; d < steps.size(); ++d) columns.repeat(group.counts[d], steps[d]);
       group.quant_params.include(columns);
       rows.*step = steps.back();
+      return columns;
     };
-    reach(scales.src, scales.src_steps, &Loop::src_scale);
-    reach(scales.dst, scales.dst_steps, &Loop::dst_scale);
+    const Reach cursors[] = {{0, 1},
+                             reach(scales.src, scales.src_steps, &Loop::src_scale),
+                             reach(scales.dst, scales.dst_steps, &Loop::dst_scale)};
+    for (const Term& term : terms_ = scales.terms) {
+      require(0 <= term.operation && term.operation <= Term::widen && 0 <= term.cursor &&
+                  term.cursor <= Term::dst_scale,
+              "a term is malformed");
+      const auto [first, end] = cursors[term.cursor];
+      group.quant_params.include(
+          {bounded(__int128(first) + term.column), bounded(__int128(end) + term.column)});
+    }
   }
 
   const Type from_, to_;
   const bool scaled_;
   Index src_scale_ = 0, dst_scale_ = 0;
-  Few<Index> src_steps_, dst_steps_;
+  Few<Index, 4> src_steps_, dst_steps_;
+  Few<Term, 2> terms_;
 };
 
 class RunsPass : public Pass {

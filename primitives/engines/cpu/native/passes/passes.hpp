@@ -25,6 +25,7 @@ struct InnerTile {
 struct ScaleWalk {
   Index src, dst;
   Indices src_steps, dst_steps;
+  Few<Term, 2> terms;  // in a computation
 };
 
 // Copies `row_block` rows of each run in turn.
