@@ -56,7 +56,10 @@ def is_producer(x: object) -> bool:
 
 def device_of(x: Any) -> str:
     """A producer's device, as `Memory.device` names it."""
-    return _device_name(*x.__dlpack_device__())
+    try:
+        return _device_name(*x.__dlpack_device__())
+    except RuntimeError as error:
+        raise ExchangeError(f"the {type(x).__name__} cannot cross DLPack: {error}") from None
 
 
 def encode_device(device: str) -> tuple[int, int]:
@@ -88,7 +91,12 @@ def consume(x: Any, stream: Any) -> Loan:
         strides = tuple([(step * dtype.itemsize + 2**63) % 2**64 - 2**63 for step in strides])
     # A write to a copy would be lost.
     readonly = resolved or bool(flags & (_READ_ONLY | _COPIED)) or _is_immutable(type(x))
-    guard = _guard(x.untyped_storage()) if hasattr(x, "untyped_storage") else None
+    guard = None
+    if hasattr(x, "untyped_storage"):
+        guard = _guard(storage := x.untyped_storage())
+        last = sum([(n - 1) * step for n, step in zip(dims, strides or (), strict=False)])
+        if all(dims) and not resolved and origin + last >= storage.data_ptr() + storage.nbytes():
+            raise ExchangeError(f"the {type(x).__name__} reaches outside its storage")
     return Loan((dims, strides, dtype), origin, device, owner, readonly, guard)
 
 

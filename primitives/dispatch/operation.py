@@ -164,14 +164,22 @@ class OpDesc:
         its own too, in those dims and in all that lie outside them in memory, except a stride of 1.
         """
         engine = _default_engine() if engine is None else read_engine(engine)
-        try:
-            problem = self._problem
-        except AttributeError:
-            raise TypeError(f"the constructor of {self.name} has not called describe()") from None
-        dims = _FIXED
-        if runtime_dims is not _FIXED:
-            dims = read_runtime_dims(runtime_dims, self.srcs[0].ndim)
-        key: tuple[object, ...] = engine, type(self), self.implementations, problem._key, dims
+        if "_problem" not in self.__dict__:
+            raise TypeError(f"the constructor of {self.name} has not called describe()")
+        if runtime_dims is _FIXED:
+            return self._init(engine)
+        return self._init(engine, read_runtime_dims(runtime_dims, self.srcs[0].ndim))
+
+    def _init(self, engine: Engine, dims: Ints = (), pitched: Ints = ()) -> PrimitiveDesc:
+        """`pitched` are dims with fixed sizes, whose strides are as free as a run-time dim's."""
+        key: tuple[object, ...] = (
+            engine,
+            type(self),
+            self.implementations,
+            self._problem._key,
+            dims,
+            pitched,
+        )
         pd: PrimitiveDesc | None = cache._get(key)
         if pd is not None:
             pd = pd._for(self)
@@ -179,7 +187,7 @@ class OpDesc:
                 log.report("cache hit", pd, "nothing to plan")
             return pd
         start = time.perf_counter()
-        pd = self._dispatch(engine, self.implementations, dims)
+        pd = self._dispatch(engine, self.implementations, dims, pitched)
         if log.on:
             log.report("create", pd, f"planned in {log.duration(time.perf_counter() - start)}")
         # A kernel of an implementation's own may have taken in scale values, which the key lacks.
@@ -190,13 +198,16 @@ class OpDesc:
             cache._put(key, pd._for(None), len(self.srcs) + len(self.dsts) + steps)
         return pd
 
-    def _dispatch(self, engine: Engine, choices: _Choices, dims: Ints = ()) -> PrimitiveDesc:
+    def _dispatch(
+        self, engine: Engine, choices: _Choices, dims: Ints = (), pitched: Ints = ()
+    ) -> PrimitiveDesc:
         """With run-time dims it plans the tight form, and the loose one too if that differs."""
-        if not dims:
+        if not dims + pitched:
             return self._first(engine, choices, dims)
         if "runtime_dims" not in engine.takes:
             raise Unimplemented(f"engine {engine.name!r} does not take run-time dims")
-        runtime = RuntimeDims(self._problem, dims, *self._ties())
+        runtime = RuntimeDims(self._problem, dims, pitched, *self._ties())
+        dims += pitched
         pd, loose = (
             self._over(runtime.tight)._first(engine, choices, dims),
             self._over(runtime.loose),

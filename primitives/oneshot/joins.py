@@ -167,6 +167,7 @@ def _run_planned(saving: float, srcs: list[Array], axis: int, dst: Array) -> boo
     return primitive is not None and primitive._attempt(srcs, dst)
 
 
+_make_contiguous.__qualname__ = "ascontiguousarray"  # For an error in its arguments.
 _processor = detect()
 _join, ascontiguousarray = native.join, native.ascontiguousarray
 native.set_up_joins(

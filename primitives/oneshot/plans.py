@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 from memory import MemoryDesc
 from primitives.dispatch.operation import OpDesc
+from primitives.engine import get_engine
 from primitives.engines.cpu import native
 from primitives.runtime.primitive import Primitive
 
@@ -78,7 +79,7 @@ def find(
     if gain >= _LEAST_SAVING:
         exact = _of_layouts(describe, constant, operation.implementations, layouts)
         if not exact.settled and _is_due(exact, gain, len(srcs)):
-            exact.primitive = _plan(describe, constant, srcs, dst, 0)
+            exact.primitive = _plan(describe, constant, srcs, dst, (0, 0))
         if exact.primitive:
             return exact.primitive
     if not general.settled and _is_due(general, saving / _RUNTIME_FACTOR, len(srcs)):
@@ -98,16 +99,17 @@ def _is_due(account: _Account, saving: float, sources: int) -> bool:
 
 
 def _plan(
-    describe: Describe, constant: Hashable, srcs: list[Any], dst: Any, bits: int
+    describe: Describe, constant: Hashable, srcs: list[Any], dst: Any, bits: tuple[int, int]
 ) -> Primitive | None:
     try:
         *descs, whole = map(MemoryDesc.from_array, [*srcs, dst])
         op = describe(descs, whole, constant)
-        if dims := [dim for dim in range(whole.ndim) if bits >> dim & 1]:
-            # An implementation that was registered to be used must not be passed over.
-            if not all("runtime_dims" in x.takes for x in op.implementations):
-                return None
-            op = op._resized(dims, lambda _, size: size and 1 << (size - 1).bit_length())
-        return op.init(runtime_dims=dims).build()
+        sized, pitched = (tuple([d for d in range(whole.ndim) if x >> d & 1]) for x in bits)
+        # An implementation that was registered to be used must not be passed over.
+        if any(bits) and not all("runtime_dims" in x.takes for x in op.implementations):
+            return None
+        if sized:
+            op = op._resized(sized, lambda _, size: size and 1 << (size - 1).bit_length())
+        return op._init(get_engine(), sized, pitched).build()
     except ValueError:  # Such as strides that are no whole elements, or no run-time dims.
         return None

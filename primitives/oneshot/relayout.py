@@ -51,7 +51,8 @@ def reorder(
             if type(dst) is np.ndarray
             else (*_layout(dst), dst is out)
         ),
-        dst_layout,
+        # 1.0 equals 1, but is no stride.
+        (dst_layout, *map(type, dst_layout)) if type(dst_layout) is tuple else dst_layout,
         src_layout,
         dtype,
         ReorderDesc.implementations,

@@ -98,14 +98,16 @@ def broadcast(regions: Regions, dim: int, size: int) -> Iterator[Region]:
 
 def sliced(regions: Regions, dim: int, start: int, count: int, step: int) -> Iterator[Region]:
     """`count` indices from `start` on, `step` apart."""
-    low, high = sorted((start, start + (count - 1) * step))
+    low = min(start, start + (count - 1) * step)
+    stride = abs(step)
+    first, phase = divmod(low, stride)
 
     def pieces(span: Span) -> Iterator[Span]:
-        for inside in _within(span, low, high + 1) if count else ():
-            for quotient, rest in _divided(inside._replace(start=inside.start - low), abs(step)):
-                for hit in _within(rest, 0, 1):
-                    taken = _sum(quotient, hit, 1)
-                    yield taken if step > 0 else _flipped(taken, count)
+        # Whole periods, so that the last index is no piece of its own.
+        for inside in _within(span, low - phase, low - phase + count * stride) if count else ():
+            for taken in _every(inside, stride, phase):
+                taken = taken._replace(start=taken.start - first)
+                yield taken if step > 0 else _flipped(taken, count)
 
     return _along(regions, dim, pieces)
 
@@ -199,6 +201,22 @@ def _within(span: Span, low: int, high: int) -> Iterator[Span]:
             yield span.part(first, stop - first)
         for i in sorted({first - 1, stop}):
             yield from _within(span.part(i, 1), low, high) if 0 <= i < n else ()
+
+
+def _every(span: Span, step: int, phase: int) -> Iterator[Span]:
+    """The quotients of those indices that leave the remainder `phase`."""
+    if len(span.loops) != 1:
+        for quotient, rest in _divided(span, step):
+            for hit in _within(rest, phase, phase + 1):
+                yield _sum(quotient, hit._replace(start=0), 1)
+        return
+    (loop,), lack = span.loops, phase - span.start
+    period = step // (common := math.gcd(loop.dst, step))
+    first = lack // common * pow(loop.dst // common, -1, period) % period
+    if not lack % common and (size := -((first - loop.size) // period)) > 0:
+        taken = coarsened(loop, period)._replace(size=size, dst=loop.dst // common)
+        moved = span.moved(loop, first, (taken,) * (size > 1))
+        yield moved._replace(start=moved.start // step)
 
 
 def _digits(span: Span, radices: Sequence[int]) -> Iterator[tuple[Span, ...]]:

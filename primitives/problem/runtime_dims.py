@@ -28,7 +28,8 @@ Tie: TypeAlias = Callable[[int, Sequence[int]], Sequence[int]]
 
 def read_runtime_dims(given: IntsLike | SupportsIndex, rank: int) -> Ints:
     """The dims in order, each once."""
-    dims = integers("runtime_dims", given if isinstance(given, Iterable) else [given])
+    is_one = hasattr(given, "__index__") and not isinstance(given, Iterable)
+    dims = integers("runtime_dims", [given] if is_one else given)  # type: ignore[arg-type, list-item]
     for dim in dims:
         if not -rank <= dim < rank:
             raise ValueError(f"runtime_dims has {dim}, but the tensors have {rank} dims")
@@ -59,7 +60,9 @@ class Fit(NamedTuple):
 class RuntimeDims:
     """The forms of one problem. `axis` is a dim from which an operation wants contiguous runs."""
 
-    def __init__(self, problem: Problem, dims: Ints, tie: Tie, axis: int | None) -> None:
+    def __init__(
+        self, problem: Problem, dims: Ints, pitched: Ints, tie: Tie, axis: int | None
+    ) -> None:
         self.dims, self._problem, self._tie = dims, problem, tie
         self._described = descs = problem.srcs + problem.dsts
         firsts = range(0, 2 * descs[0].ndim * len(descs), 2 * descs[0].ndim)
@@ -73,6 +76,7 @@ class RuntimeDims:
             ]
             for tensor, size in zip(sizes, tie(dim, own), strict=True):
                 tensor[dim] = size
+        dims += pitched
         tensors = list(zip(descs, map(tuple, sizes), firsts, strict=True))
         self.tight = tuple([_opened(*tensor, dims, {*dims, axis}) for tensor in tensors])
         self.loose = tuple([_opened(*tensor, dims, set()) for tensor in tensors])

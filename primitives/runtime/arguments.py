@@ -47,7 +47,7 @@ def check_arguments(
     require_stream(stream, engine.device)
     srcs = read_memories("source", given_srcs, len(problem.srcs), engine, stream)
     dsts = read_memories("destination", given_dsts, len(problem.dsts), engine, stream)
-    memories, fit = srcs + dsts, None
+    memories, fit, described = srcs + dsts, None, problem
     if runtime := compiled.runtime:
         memories = [_viewed(x, runtime.aligned(i, x.desc)) for i, x in enumerate(memories)]
         problem = (fit := runtime.fit([x.desc for x in memories])).problem
@@ -58,12 +58,14 @@ def check_arguments(
     srcs, dsts = memories[: len(srcs)], memories[len(srcs) :]
     for j, (dst, declared) in enumerate(zip(dsts, problem.dsts, strict=True)):
         if dst.desc is not declared and not dst.desc.matches(declared):
-            raise _mismatch(name_among("destination", j, dsts), dst.desc, declared)
+            raise _mismatch(
+                name_among("destination", j, dsts), dst.desc, declared, described.dsts[j]
+            )
         if dst.readonly:
             raise ValueError(f"{name_among('destination', j, dsts)} is read-only")
     if pair := find_overlap(dsts):
         raise ValueError(f"destination {pair[0]} overlaps destination {pair[1]}")
-    in_place, overlapping = _relate(problem, compiled.plan is not None, srcs, dsts)
+    in_place, overlapping = _relate(problem, described, compiled.plan is not None, srcs, dsts)
     if scratchpad is not None:
         if isinstance(scratchpad, bytes | bytearray | memoryview):
             scratchpad = np.asarray(memoryview(scratchpad))
@@ -78,7 +80,7 @@ def _viewed(x: Memory, desc: MemoryDesc) -> Memory:
 
 
 def _relate(
-    problem: Problem, has_plan: bool, srcs: list[Memory], dsts: list[Memory]
+    problem: Problem, described: Problem, has_plan: bool, srcs: list[Memory], dsts: list[Memory]
 ) -> tuple[list[tuple[int, int]], list[tuple[int, bool]]]:
     """The pairs that lie in place, and the sources that a destination would overwrite."""
     in_place, overlapping = [], []
@@ -98,7 +100,7 @@ def _relate(
             if not fits and not (
                 at_home and len(dsts) == 1 and (stays or not declared.overlaps_itself)
             ):
-                raise _mismatch(name_among("source", i, srcs), desc, declared)
+                raise _mismatch(name_among("source", i, srcs), desc, declared, described.srcs[i])
             if stays:
                 in_place.append((i, j))
             else:
@@ -145,8 +147,11 @@ def _memory(name: str, given: Any, engine: Engine, stream: Stream | None) -> Mem
     return memory
 
 
-def _mismatch(name: str, got: MemoryDesc, expected: MemoryDesc) -> ValueError:
-    return ValueError(f"{name} has {_difference(got, expected)} ({got} against {expected})")
+def _mismatch(
+    name: str, got: MemoryDesc, expected: MemoryDesc, described: MemoryDesc
+) -> ValueError:
+    """With run-time dims, what is expected has the call's own numbers wherever they are free."""
+    return ValueError(f"{name} has {_difference(got, expected)} ({got} against {described})")
 
 
 def _difference(got: MemoryDesc, expected: MemoryDesc) -> str:

@@ -6,8 +6,11 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from memory import Memory
-from memory.common.checks import Array
+from memory.common.checks import Array, Ints
+from memory.interop.dlpack import host_array
 from primitives import log
 from primitives.engine import Call, Kernel
 from primitives.engine.stream import Stream, require_stream
@@ -103,7 +106,7 @@ class Primitive:
         if runtime := compiled.runtime:
             count, rank = len(self._problem.srcs), descs[0].ndim
             listed = srcs if isinstance(srcs, list | tuple) else [srcs]
-            shapes = [getattr(x, "shape", ()) for x in listed]
+            shapes = [x.shape if type(x) is np.ndarray else _dims(x) for x in listed]
             if [*map(len, shapes)] != [rank] * count:
                 require_stream(stream, compiled.engine.device)
                 srcs = read_memories("source", srcs, count, compiled.engine, stream)
@@ -117,3 +120,10 @@ class Primitive:
 
     def __repr__(self) -> str:
         return f"<Primitive {self._pd}>"
+
+
+def _dims(x: Any) -> Ints:
+    """Empty where that takes a closer look."""
+    if isinstance(x, Memory):
+        return x.desc.dims
+    return () if (array := host_array(x)) is None else array.shape

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -24,15 +25,18 @@ class Recorder:
         self.links: list[Link] = []
         self.label = ""
         self.is_open = True
+        #: For each tensor, the keys that have indexed it, and None if anything else has seen it.
+        self.uses: dict[int, list[Any]] = collections.defaultdict(list)
 
     def add(
         self, move: str, inputs: Sequence[Traced], shape: Ints, dtype: DataType, detail: Any = None
     ) -> Traced:
-        if not self.is_open or any(x.recorder is not self for x in inputs):
+        places = []
+        for x in inputs:
+            places.append(x.index if x.recorder is self else -1)
+        if -1 in places or not self.is_open:
             raise TypeError("a stand-in was kept from another call of a fused function")
-        self.links.append(
-            Link(move, tuple([x.index for x in inputs]), shape, dtype, detail, self.label)
-        )
+        self.links.append(Link(move, tuple(places), shape, dtype, detail, self.label))
         return Traced(self, len(self.links) - 1, shape, dtype)
 
     def constant(self, value: Array) -> Traced:

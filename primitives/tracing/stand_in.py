@@ -35,17 +35,19 @@ class Slot(int):
 
 def mapped(x: Any, leaf: Callable[[Any], Any]) -> Any:
     """`x` with `leaf` applied to all that its lists, tuples and dicts hold."""
-    if type(x) in (list, tuple):
-        return type(x)([mapped(y, leaf) for y in x])
-    if type(x) is dict:
+    if (kind := type(x)) is np.ndarray:
+        return leaf(x)
+    if kind is tuple or kind is list:
+        return kind([mapped(y, leaf) for y in x])
+    if kind is dict:
         return {name: mapped(y, leaf) for name, y in x.items()}
-    if isinstance(x, tuple) and hasattr(x, "_make"):
+    if issubclass(kind, tuple) and hasattr(x, "_make"):
         return x._make([mapped(y, leaf) for y in x])
     return leaf(x)
 
 
 def _unwrapped(x: Any) -> Any:
-    return x._tensor if type(x) is StandIn else x
+    return x._seen() if type(x) is StandIn else x
 
 
 def _wrapped(x: Any) -> Any:
@@ -79,9 +81,14 @@ class StandIn(NDArrayOperatorsMixin):
         """So that code which asks `isinstance`, as einops does, takes it for an array."""
         return np.ndarray
 
-    shape = property(lambda self: self._tensor.shape)
+    def _seen(self, key: Any = None) -> Traced:
+        tensor = self._tensor
+        tensor.recorder.uses[tensor.index].append(key)
+        return tensor
+
+    shape = property(lambda self: self._seen().shape)
     dtype = property(lambda self: self._tensor.dtype.numpy)
-    ndim = property(lambda self: len(self.shape))
+    ndim = property(lambda self: len(self._tensor.shape))
     size = property(lambda self: math.prod(self.shape))
     itemsize = property(lambda self: self.dtype.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
@@ -101,7 +108,7 @@ class StandIn(NDArrayOperatorsMixin):
 
     def __getitem__(self, key: Any) -> StandIn:
         self._tensor.recorder.label = "indexing"
-        return StandIn(index(self._tensor, key))
+        return StandIn(index(self._seen(key), key))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -124,7 +131,7 @@ class StandIn(NDArrayOperatorsMixin):
         recorder = self._tensor.recorder
         recorder.label = function.__name__
         made = FUNCTIONS[function](
-            recorder, function, *mapped(args, _unwrapped), **mapped(kwargs, _unwrapped)
+            recorder, function, *mapped(args, _unwrapped), **(kwargs and mapped(kwargs, _unwrapped))
         )
         return mapped(made, _wrapped)
 
@@ -169,6 +176,13 @@ class Trace:
     def source(self, index: int, shape: Ints, dtype: DataType) -> StandIn:
         return StandIn(self._recorder.add("source", (), shape, dtype, index))
 
+    def crop_of(self, source: StandIn) -> tuple[Any, ...] | None:
+        """The slices that a source was indexed by, if the function has seen nothing else of it."""
+        uses = self._recorder.uses[source._tensor.index]
+        key = uses[0] if len(uses) == 1 else None
+        key = key if type(key) is tuple else (key,)
+        return key if key and all(type(x) is slice or x is ... for x in key) else None
+
     def finish(self, returned: Any) -> tuple[Chain, Any]:
         """The chain, and what the function has returned with a `Slot` for each of its results."""
         results: list[int] = []
@@ -177,7 +191,7 @@ class Trace:
         def slot(x: Any) -> Any:
             if type(x) is not StandIn and not isinstance(x, np.ndarray):
                 return x
-            tensor = x._tensor if type(x) is StandIn else self._recorder.constant(np.asarray(x))
+            tensor = x._seen() if type(x) is StandIn else self._recorder.constant(np.asarray(x))
             if tensor.recorder is not self._recorder:
                 raise TypeError("a stand-in was kept from another call of a fused function")
             results.append(tensor.index)

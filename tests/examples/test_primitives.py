@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -34,8 +35,17 @@ def test_the_demo_shows_the_decisions_and_both_times(run):
     assert output.count("GB/s") == 2
 
 
-def test_collating_images(run):
-    assert "16 images into 16x3x224x224 f32 abcd" in run("collate_images.py")
+def test_collating_images(tmp_path):
+    pytest.importorskip("PIL")
+    pytest.importorskip("torch")
+    # In a process of its own, since its workers are forked.
+    command = [sys.executable, EXAMPLES / "collate_images.py"]
+    done = subprocess.run([*command, "--count=40"], capture_output=True, text=True)
+    assert "40 images in batches of (3, 224, 224), with NumPy's bits" in done.stdout, done.stderr
+    assert (
+        "no images in"
+        in subprocess.run([*command, tmp_path], capture_output=True, text=True).stderr
+    )
 
 
 @pytest.mark.parametrize(

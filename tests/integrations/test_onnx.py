@@ -1,4 +1,4 @@
-"""Concat, Split and Transpose inside `onnx.reference`."""
+"""Concat, Split and Transpose inside `onnx.reference`, and ONNX's node tests through `fuse`."""
 
 import importlib
 
@@ -11,19 +11,19 @@ pytest.importorskip("onnx")
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from primitives import cache
+from primitives import cache, fuse
 from primitives.integrations.onnx import OPS
 from tests.model import assert_same
 
 X = np.arange(42, dtype=np.float32).reshape(6, 7)
 
 
-def node_cases(op_type):
+def node_cases(op_type, least=6):
     """Importing an operator's module generates its cases. Collecting all of them would be slow."""
     importlib.import_module(f"onnx.backend.test.case.node.{op_type.lower()}")
     generated = importlib.import_module("onnx.backend.test.case.node")._NodeTestCases
     cases = [c for c in generated if [n.op_type for n in c.model.graph.node] == [op_type]]
-    assert len(cases) > 5
+    assert len(cases) >= least
     return cases
 
 
@@ -125,3 +125,58 @@ def test_a_node_plans_only_when_its_problem_changes():
 def test_a_bad_node_is_refused(op_type, inputs, n_outputs, attributes, message):
     with pytest.raises(ValueError, match=message):
         run(evaluator(op_type, len(inputs), n_outputs, **attributes), *inputs)
+
+
+def _pad(x, pads, value=0, axes=None, *, mode=b"constant"):
+    widths = np.zeros((x.ndim, 2), int)
+    widths[range(x.ndim) if axes is None else axes] = np.reshape(pads, (2, -1)).T
+    cuts, widths = np.maximum(-widths, 0), np.maximum(widths, 0)
+
+    def cropped(x):
+        return x[*[slice(a, max(n - b, 0)) for (a, b), n in zip(cuts, x.shape, strict=True)]]
+
+    if mode == b"constant":  # A negative width may cut into the other side's border.
+        return cropped(np.pad(x, widths, constant_values=value))
+    return np.pad(cropped(x), widths, mode.decode())
+
+
+def _slice(x, starts, ends, axes=None, steps=None):
+    key = [slice(None)] * x.ndim
+    for i, axis in enumerate(range(len(starts)) if axes is None else axes):
+        key[axis] = slice(starts[i], ends[i], steps and steps[i])
+    return x[tuple(key)]
+
+
+def _depth_to_space(x, *, blocksize, mode=b"DCR"):
+    (n, _, h, w), k = x.shape, blocksize
+    if mode == b"DCR":
+        return x.reshape(n, k, k, -1, h, w).transpose(0, 3, 4, 1, 5, 2).reshape(n, -1, h * k, w * k)
+    return x.reshape(n, -1, k, k, h, w).transpose(0, 1, 4, 2, 5, 3).reshape(n, -1, h * k, w * k)
+
+
+def _space_to_depth(x, *, blocksize, mode=b"DCR"):
+    (n, c, h, w), k = x.shape, blocksize
+    order = (0, 3, 5, 1, 2, 4) if mode == b"DCR" else (0, 1, 3, 5, 2, 4)
+    return x.reshape(n, c, h // k, k, w // k, k).transpose(order).reshape(n, -1, h // k, w // k)
+
+
+IN_NUMPY = {
+    "Pad": _pad,
+    "Slice": _slice,
+    "Tile": np.tile,
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)),
+    "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
+}
+
+
+@pytest.mark.parametrize(
+    "case", [case for name in IN_NUMPY for case in node_cases(name, 2)], ids=lambda case: case.name
+)
+def test_node_case_through_fuse(case):
+    (node,) = case.model.graph.node
+    attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
+    for (x, *constants), (expected,) in case.data_sets:
+        constants = [as_array(y).tolist() for y in constants]
+        got = fuse(IN_NUMPY[node.op_type])(as_array(x), *constants, **attributes)
+        assert_same(got, as_array(expected))

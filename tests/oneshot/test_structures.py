@@ -15,6 +15,7 @@ import primitives
 from memory import Memory
 from primitives import General, ReorderDesc, ascontiguousarray, reorder, stack
 from primitives.oneshot import plans
+from tests.model import unpack
 
 
 @pytest.fixture
@@ -41,6 +42,26 @@ def test_no_new_outer_stride_makes_a_plan(misses):
         result = reorder(crop, "nchw", src_layout="nhwc", dtype="f32")
         assert_array_equal(result, crop.transpose(0, 3, 1, 2))
     assert misses() == 1
+
+
+@pytest.mark.parametrize(
+    ("dims", "tag"), [((32, 32), "AB8a8b"), ((20, 3, 4), "cab"), ((4, 4), "ba")]
+)
+def test_nor_does_one_among_blocked_or_short_dims(misses, dims, tag):
+    views = [
+        np.random.default_rng(n).random((*dims[:-1], n))[..., : dims[-1]]
+        for n in range(dims[-1], 60)
+    ]
+    results = [reorder(x, tag) for x in views]
+    assert misses() == 1
+    for x, result in zip(views, results, strict=True):
+        assert_array_equal(unpack(result), x)
+
+
+def test_a_layout_is_judged_alike_whatever_came_before():
+    reorder(x := np.ones((2, 3)), (3, 1))
+    with pytest.raises(TypeError, match="sequence of integers"):
+        reorder(x, (3.0, 1.0))
 
 
 def test_crops_of_any_images_come_to_share_one_plan(misses):

@@ -125,3 +125,12 @@ def test_an_argument_that_resizes_the_inputs_while_it_is_read(join):
             return np.dtype(np.uint8)
 
     assert np.array_equal(join(arrays, dtype=Meddler()), getattr(np, join.__name__)(arrays))
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_a_tensor_whose_storage_is_gone_is_refused(first):
+    tensor = pytest.importorskip("torch").ones(4, 8)[first:]
+    tensor.untyped_storage().resize_(0)
+    for call in lambda: primitives.reorder(tensor, "ba"), lambda: Memory.from_array(tensor):
+        with pytest.raises(ValueError, match="storage"):
+            call()

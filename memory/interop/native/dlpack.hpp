@@ -60,7 +60,8 @@ inline bool describe(PyObject* x, Tensor& tensor) {
   }
   if (table->major != kMajor || !table->describe || table->describe(x, &tensor))
     return PyErr_Clear(), false;
-  return tensor.device_kind == kHost && tensor.data && tensor.strides;
+  // Over a storage that has been freed, a view's address is its offset, which is often small.
+  return tensor.device_kind == kHost && tensor.data >= 1 << 16 && tensor.strides;
 }
 
 }  // namespace dlpack

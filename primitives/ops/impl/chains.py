@@ -176,15 +176,15 @@ class Lowering:
             element = region.element
             if element.source is None:
                 element = _Element(None, _array(element, before).astype(link.dtype.numpy).tobytes())
-            elif link.dtype is DataType.f64:
-                fits = keeps_values(self._sources[element.source].dtype, DataType.f32)
-                element = _extended(element, is_wide=not fits)
-            elif loses:
-                # To a small float NumPy goes through f32, from all but f64.
-                terms = [_ROUND] * (link.dtype is DataType.f32 or before.dtype is not DataType.f64)
-                element = _extended(element, *terms)._replace(
-                    is_final=link.dtype is not DataType.f32
+            elif link.dtype is DataType.f32 and loses:
+                element = _extended(element, _ROUND)
+            elif loses or link.dtype is DataType.f64:
+                # What f32 cannot hold must not pass through it, and be rounded twice.
+                fits = _ROUND in element.terms or keeps_values(
+                    self._sources[element.source].dtype, DataType.f32
                 )
+                element = _extended(element, is_wide=not fits)
+                element = element._replace(is_final=link.dtype is not DataType.f64)
             else:
                 element = _extended(element)
             yield region._replace(element=element)

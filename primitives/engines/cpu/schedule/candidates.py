@@ -68,10 +68,13 @@ class TileWork:
             if not nest.conversion and nests[1:] and (not nest.inner or nest.row_bytes in _TINY):
                 runs += nest.unrolled()
                 continue
-            listing = self._conversions if nest.conversion else self._moves
-            chain = self._take(listing(nest, self._used))
+            joins = bool(nests[1:]) and not nest.inner
+            found = (
+                self._conversions(nest, joins) if nest.conversion else self._moves(nest, self._used)
+            )
+            chain = self._take(found)
             for i, step in enumerate(chain):
-                if nest.inner or not nests[1:] or (step.kernel == "convert" and not i):
+                if not joins or (step.kernel == "convert" and not i):
                     first.append(step)
                 elif step.kernel == "convert":
                     last.insert(0, step)
@@ -114,9 +117,9 @@ class TileWork:
                     second = self._best(as_bits(redirected(nest, SRC, start, strides), width))
                     yield self._candidate([first, second], start + nbytes)
 
-    def _conversions(self, nest: TiledNest, start: int) -> Iterator[Candidate]:
+    def _conversions(self, nest: TiledNest, joins: bool) -> Iterator[Candidate]:
         """The tile converts as it lies, or in the order of one side, and moves before or after."""
-        direct, loops = passes.convert(nest, self._vector), nest.loops
+        direct, loops, start = passes.convert(nest, self._vector), nest.loops, self._used
         yield self._candidate([direct], start)
         if not self._may_gain(
             direct.cost._replace(shuffles=0).cycles, nest.row_bytes * nest.tile // 2
@@ -128,6 +131,8 @@ class TileWork:
             converting = [passes.convert(redirected(nest, other, start, strides), self._vector)]
             moving = as_bits(redirected(nest, side, start, strides), nest.width(other))
             for _, moved, _, end in self._moves(moving, start + nbytes):
+                if joins and side == SRC:  # Its neighbours will share the stores.
+                    moved = [x._replace(cost=Cost(0, 4 * nbytes / self._vector)) for x in moved]
                 chain = converting + moved if side == SRC else moved + converting
                 yield self._candidate(chain, end)
 

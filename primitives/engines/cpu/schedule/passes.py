@@ -219,7 +219,8 @@ def convert(nest: TiledNest, vector: int) -> Pass:
         source in (DataType.u8, DataType.s8) and target is DataType.f32 and abs(row.src) in (3, 4)
     )
     if row.dst != run.dst or by_column or row.size < 64 or not (spaced and vector > 16):
-        moves += sum([n * (2 * row.size + 10) for k in (SRC, DST) if row[k] != run[k]])
+        each = {SRC: 0.25 if row.src == 2 * run.src else 2, DST: 2}  # Evens go by vectors.
+        moves += sum([n * (each[k] * row.size + 10) for k in each if row[k] != run[k]])
     if by_row or by_column:
         columns = count(outer) * (rows.size if by_row else 1) * (row.size if by_column else 6)
         moves += 3 * vectors + columns / batch

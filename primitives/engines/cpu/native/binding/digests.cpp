@@ -2,6 +2,7 @@
 #include "digests.hpp"
 
 #include <bit>
+#include <utility>
 
 #include "argument.hpp"
 
@@ -36,8 +37,9 @@ struct Layout {
     return true;
   }
 
-  // All that stays the same while the sizes in the `free` dims stay under a power of two.
-  void mix_structure(Digest& digest, unsigned free) const {
+  // All that stays the same while the sizes in the `free` dims stay under a power of two. Returns
+  // the dims whose strides must be freed besides: those with no free dim at or inside them.
+  unsigned mix_structure(Digest& digest, unsigned free) const {
     int order[kMaxDims];
     for (int d = 0; d < rank; ++d) {
       int place = d;
@@ -46,21 +48,25 @@ struct Layout {
       order[place] = d;
       digest.mix(free >> d & 1 ? ~Index(std::bit_width(std::uint64_t(sizes[d] - 1))) : sizes[d]);
     }
-    bool inside = true;
+    bool inside = true, innermost = true;
+    unsigned pitched = 0;
     for (const int d : std::span(order, rank)) {
       if (sizes[d] < 2) continue;
       inside &= !(free >> d & 1);
-      digest.mix(d), digest.mix(inside ? strides[d] : strides[d] == itemsize);
+      digest.mix(d), digest.mix(inside && innermost ? strides[d] : strides[d] == itemsize);
+      pitched |= unsigned(inside && !std::exchange(innermost, false)) << d;
     }
+    return pitched;
   }
 };
 
-// Returns the digests of the structure and of the exact layouts, the dims in which a source has
-// more than `few` elements and no tensor has blocks, as bits, and the bytes of the destination.
+// Returns the digests of the structure and of the exact layouts; as bits, the dims in which a
+// source has more than `few` elements and no tensor has blocks, and those with only a free stride;
+// and the bytes of the destination.
 nb::object digests(nb::list srcs, nb::handle dst, int new_dim, Index few) {
   const std::size_t n = srcs.size();
   Few<Layout, 4> layouts(n + 1);
-  unsigned free = 0, blocked = 0;
+  unsigned free = 0, blocked = 0, pitched = 0;
   for (std::size_t i = 0; i <= n; ++i) {
     Layout& x = layouts[i];
     if (srcs.size() != n || !(i < n ? x.read(nb::object(srcs[i]), new_dim) : x.read(dst, -1)))
@@ -72,12 +78,12 @@ nb::object digests(nb::list srcs, nb::handle dst, int new_dim, Index few) {
   Digest structure, exact;
   for (const Layout& x : layouts) {
     for (Digest* digest : {&structure, &exact}) digest->mix(x.type), digest->mix(x.blocks);
-    x.mix_structure(structure, free);
+    pitched |= x.mix_structure(structure, free);
     for (int d = 0; d < x.rank; ++d) exact.mix(x.sizes[d]), exact.mix(x.strides[d]);
   }
   double nbytes = layouts[n].itemsize;
   for (int d = 0; d < layouts[n].rank; ++d) nbytes *= layouts[n].sizes[d];
-  return nb::make_tuple(structure.value, exact.value, free, nbytes);
+  return nb::make_tuple(structure.value, exact.value, nb::make_tuple(free, pitched), nbytes);
 }
 
 }  // namespace

@@ -191,10 +191,36 @@ INLINE Block spill_rows(const Block b) {
   return {b.src + rows * b.src_stride, b.dst + rows * b.n, b.n, 1, 0, 0};
 }
 
+struct Evens {
+  static constexpr int at(int k) { return 2 * k; }
+};
+
+// Every second element, side by side. The last row stays, since its gap may not be there to read.
+template <int E = 8>
+INLINE Block pack_evens(const Block b) {
+  constexpr Index n = kVector / E;
+  if constexpr (E > 1) {
+    if (b.n < E) return pack_evens<E / 2>(b);
+  }
+  if (b.n != E || b.rows <= n) return b;
+  using V = Vec<Unsigned<E>>;
+  const auto pack = [&](Index row) LAMBDA {
+    const Byte* src = b.src + 2 * E * row;
+    store(b.dst + E * row,
+          shuffle<Evens>(load<V>(src), load<V>(src + kVector), std::make_index_sequence<n>()));
+  };
+  const Index rows = b.rows - 1;
+  for (Index row = 0; row < rows - n; row += n) pack(row);
+  pack(rows - n);
+  return {b.src + 2 * E * rows, b.dst + E * rows, E, 1, 0, 0};
+}
+
 INLINE void copy_rows(const Block block) {
   const Index n = block.n;
   if (n <= 2 * kLine) {
-    const Block rest = spill_rows(block);
+    const bool evens =
+        n <= 8 && !(n & (n - 1)) && block.src_stride == 2 * n && block.dst_stride == n;
+    const Block rest = evens ? pack_evens(block) : spill_rows(block);
     return with_move(n, [&](auto move) LAMBDA { each_row(rest, move); });
   }
   if (block.dst_stride == n && n < 4 * kLongRun) return join_rows<false>(block);
