@@ -63,6 +63,7 @@ MODES = {
     "overheads": Mode("planning costs, and concats on busy cores", ("ours", "numpy"), 0.5, 5),
     "calls": Mode("changing sizes, arguments and sequences", ("ours", "numpy", "torch"), 0.15, 15),
     "fused": Mode("chains of moves, allocation included", ("ours", "numpy", "torch"), 0.1, 5),
+    "indexed": Mode("gathers and scatters", ("ours", "numpy", "torch"), 0.15, 5),
     "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
 
@@ -178,7 +179,7 @@ def main(arguments: list[str]) -> int:
         # These alone load the library into this process.
         if options.isa:
             os.environ["PRIMITIVES_MAX_ISA"] = options.isa
-        from benchmarks import calls, choices, fused, oneshot, overheads, sizes
+        from benchmarks import calls, choices, fused, indexed, oneshot, overheads, sizes
 
         timing = options.seconds, options.rounds, options.markdown
         if options.mode in _RACES:
@@ -189,7 +190,7 @@ def main(arguments: list[str]) -> int:
         if options.mode == "calls":
             calls.run(list(contest.versions), options.threads, *timing)
             return 0
-        if checking := {"oneshot": oneshot, "fused": fused}.get(options.mode):
+        if checking := {"oneshot": oneshot, "fused": fused, "indexed": indexed}.get(options.mode):
             return 0 if checking.run(list(contest.versions), options.threads, *timing) else 1
         overheads.planning(*timing)
         overheads.contention(contest, *timing)

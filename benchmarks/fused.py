@@ -19,7 +19,7 @@ from benchmarks.timing import Timer, sample, timer, wait_for_idle_threads
 from memory import MemoryDesc
 
 
-def _race(timers: dict[str, Timer], seconds: float, rounds: int) -> dict[str, float]:
+def race(timers: dict[str, Timer], seconds: float, rounds: int) -> dict[str, float]:
     turns: dict[str, list[float]] = {name: [] for name in timers}
     for _, (name, run) in itertools.product(range(rounds), timers.items()):
         turns[name].append(median(sample(run, seconds / rounds)))
@@ -27,7 +27,7 @@ def _race(timers: dict[str, Timer], seconds: float, rounds: int) -> dict[str, fl
     return {name: median(times) for name, times in turns.items()}
 
 
-def _flat_copies(nbytes: int, threads: int | None) -> dict[str, Timer]:
+def flat_copies(nbytes: int, threads: int | None) -> dict[str, Timer]:
     src, dst = np.ones((2, nbytes), np.uint8)
     ways = FlatCopy(threads).ways(reorder("", (nbytes,), "u8", "a", "a"), [src], [dst])
     # The timers hold addresses only.
@@ -113,7 +113,7 @@ def run(
             name: timer(call) for name, call in {"ours": partial(fused, *arrays), **calls}.items()
         }
         moved = (sum(x.nbytes for x in arrays) + result.nbytes) // 2
-        times = _race(timers | _flat_copies(moved, threads), seconds, rounds)
+        times = race(timers | flat_copies(moved, threads), seconds, rounds)
         flat, best = (
             min(t for name, t in times.items() if name.startswith(x))
             for x in ("flat", tuple(peers))
@@ -140,6 +140,6 @@ def run(
         partial(move.execute, x, function(x)),
     )
     for name, (ours, other) in jobs.items():
-        times = _race({"ours": timer(ours), "other": timer(other)}, 4 * seconds, 2 * rounds)
+        times = race({"ours": timer(ours), "other": timer(other)}, 4 * seconds, 2 * rounds)
         table.row(name, *map(duration, times.values()), f"{times['other'] / times['ours']:.2f}")
     return right

@@ -15,30 +15,35 @@ from memory.common.checks import Array, integer, require_unmasked
 Values: TypeAlias = float | tuple[float, ...]
 
 
-@attrs.frozen(init=False, eq=False, slots=False)
+@attrs.frozen(init=False, eq=False, repr=False, slots=False)
 class Quantization:
     """real = (stored - zero_point) * scale.
 
     With `axis`, the scale and the zero point may each have one value for every index along it.
-    A zero point may be fractional, or lie outside the stored type.
+    A zero point may be fractional, or lie outside the stored type. With `saturate`, what is too
+    large for a float destination becomes its largest finite value.
     """
 
     scale: Values
     zero_point: Values
     axis: int | None
+    saturate: bool
 
     def __init__(
         self,
         scale: npt.ArrayLike = 1.0,
         zero_point: npt.ArrayLike = 0,
         axis: SupportsIndex | None = None,
+        saturate: bool = False,
     ) -> None:
         axis = None if axis is None else integer("axis", axis)
         scales, zeros = _read("scale", scale, axis), _read("zero_point", zero_point, axis)
         if not (scales if isinstance(scales, float) else scales.all()):
             where = "" if isinstance(scales, float) else f"[{np.argmin(scales != 0)}]"
             raise ValueError(f"scale{where} is zero")
-        vars(self).update(_held=(scales, zeros), axis=axis)
+        if not isinstance(saturate, bool | np.bool_):
+            raise TypeError(f"saturate must be True or False, not {reprlib.repr(saturate)}")
+        vars(self).update(_held=(scales, zeros), axis=axis, saturate=bool(saturate))
 
     def __getattr__(self, name: str) -> Any:
         # The library reads `_held`, each a float or an array. Tuples are made for those who ask.
@@ -49,14 +54,19 @@ class Quantization:
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
             return NotImplemented
-        return self.axis == other.axis and all(map(np.array_equal, self._held, other._held))
+        alike = (self.axis, self.saturate) == (other.axis, other.saturate)
+        return alike and all(map(np.array_equal, self._held, other._held))
 
     def __hash__(self) -> int:
         # Adding zero turns -0.0 into the 0.0 that it equals.
         return hash((self.axis, *[np.add(values, 0.0).tobytes() for values in self._held]))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quantization, (*map(_as_values, self._held), self.axis)
+        return Quantization, (*map(_as_values, self._held), self.axis, *[True] * self.saturate)
+
+    def __repr__(self) -> str:
+        fields = f"scale={self.scale!r}, zero_point={self.zero_point!r}, axis={self.axis!r}"
+        return f"Quantization({fields}{', saturate=True' * self.saturate})"
 
 
 def _as_values(held: float | Array) -> Values:

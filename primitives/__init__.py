@@ -20,10 +20,12 @@ from primitives.oneshot.fusing import fuse
 from primitives.oneshot.joins import ascontiguousarray, concatenate, stack
 from primitives.oneshot.ragged import stack_padded
 from primitives.oneshot.relayout import reorder
+from primitives.oneshot.taking import take
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.fused import FusedDesc
 from primitives.ops.impl.general import General
+from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
 from primitives.problem.placements import Placement
@@ -39,6 +41,7 @@ __all__ = [
     "Engine",
     "EngineUnavailable",
     "FusedDesc",
+    "GatherDesc",
     "General",
     "Kernel",
     "OpDesc",
@@ -48,6 +51,7 @@ __all__ = [
     "PrimitiveDesc",
     "Quantization",
     "ReorderDesc",
+    "ScatterDesc",
     "SplitDesc",
     "Stream",
     "Unimplemented",
@@ -65,6 +69,7 @@ __all__ = [
     "set_parallel_for",
     "stack",
     "stack_padded",
+    "take",
 ]
 
 # A pickle names the module that defined its class, and in version 0.1 these lay elsewhere.

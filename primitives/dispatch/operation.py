@@ -62,6 +62,8 @@ class OpDesc:
     dsts: tuple[MemoryDesc, ...]
     src_quant: tuple[Quantization | None, ...]
     dst_quant: tuple[Quantization | None, ...]
+    #: Whether a call leaves some of the destination as it was, so that it must be given one.
+    _keeps_dst = False
     _problem: Problem
     #: The values of the scales and zero points, which are no part of the problem.
     _quant_params: Array | None
@@ -155,6 +157,10 @@ class OpDesc:
         """
         raise Unimplemented(f"{self.name} has no run-time dims")
 
+    def _own_dim(self, tensor: int, dim: int) -> int | None:
+        """Which of a tensor's dims a run-time dim is, if any. Sources count first."""
+        return dim
+
     def init(
         self, engine: Engine | str | None = None, *, runtime_dims: IntsLike | SupportsIndex = _FIXED
     ) -> PrimitiveDesc:
@@ -206,7 +212,7 @@ class OpDesc:
             return self._first(engine, choices, dims)
         if "runtime_dims" not in engine.takes:
             raise Unimplemented(f"engine {engine.name!r} does not take run-time dims")
-        runtime = RuntimeDims(self._problem, dims, pitched, *self._ties())
+        runtime = RuntimeDims(self._problem, dims, pitched, *self._ties(), self._own_dim)
         dims += pitched
         pd, loose = (
             self._over(runtime.tight)._first(engine, choices, dims),
@@ -224,8 +230,13 @@ class OpDesc:
         descs, (tie, _) = self.srcs + self.dsts, self._ties()
         shapes = [list(desc.dims) for desc in descs]
         for dim in dims:
-            for shape, n in zip(shapes, tie(dim, [size(dim, x[dim]) for x in shapes]), strict=True):
-                shape[dim] = n
+            places = [
+                (x, own) for i, x in enumerate(shapes) if (own := self._own_dim(i, dim)) is not None
+            ]
+            for (shape, own), n in zip(
+                places, tie(dim, [size(dim, x[own]) for x, own in places]), strict=True
+            ):
+                shape[own] = n
         return self._over(tuple(map(resized, descs, map(tuple, shapes))))
 
     def _over(self, tensors: tuple[MemoryDesc, ...]) -> Self:
@@ -242,8 +253,7 @@ class OpDesc:
         for implementation in choices:
             pd = implementation(self, engine)
             try:
-                if runtime_dims:
-                    pd._open(runtime_dims)
+                pd._admit(runtime_dims)
                 pd.init()
             except Unimplemented as refusal:
                 refusals.append((pd.name, str(refusal)))

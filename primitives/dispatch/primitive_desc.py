@@ -13,7 +13,7 @@ from memory.common.checks import Ints
 from primitives import log
 from primitives.engine import Engine, Kernel
 from primitives.errors import Unimplemented
-from primitives.plan import Nest, Plan, RunTable
+from primitives.plan import Action, Nest, Plan, RunTable
 from primitives.plan.check import checked, fixed, quant_columns, trusted
 from primitives.plan.formulas import Values
 from primitives.problem.runtime_dims import RuntimeDims
@@ -32,7 +32,7 @@ class PrimitiveDesc(abc.ABC):
 
     #: The implementation's name, for messages.
     name: ClassVar[str]
-    #: What it takes beyond fixed problems: `"runtime_dims"`. Every class says so for itself.
+    #: What it takes beyond fixed problems: `"runtime_dims"`, `"saturate"`. No class inherits it.
     takes: ClassVar[Collection[str]] = ()
     #: The `OpDesc` that it implements.
     op: Any
@@ -142,10 +142,18 @@ class PrimitiveDesc(abc.ABC):
         if self._loose:
             yield f"a call whose strides break the described pattern goes to {self._loose.name}"
 
-    def _open(self, runtime_dims: Ints) -> None:
-        if "runtime_dims" not in self.takes:
+    def _admit(self, runtime_dims: Ints) -> None:
+        """Refuse what this class or its engine may know nothing of."""
+        if runtime_dims and "runtime_dims" not in self.takes:
             raise Unimplemented("it does not take run-time dims")
         self.runtime_dims = runtime_dims
+        if (arithmetic := self.op._problem.arithmetic) and Action.SATURATE in arithmetic.actions:
+            for name, takes in (
+                ("it", self.takes),
+                (f"engine {self.engine.name!r}", self.engine.takes),
+            ):
+                if "saturate" not in takes:
+                    raise Unimplemented(f"{name} does not take saturate=True")
 
     @property
     def _has_own_kernel(self) -> bool:

@@ -118,8 +118,8 @@ class Engine(abc.ABC):
     device: str = HOST
     #: The `device` that `get_engine` was given.
     index: int = 0
-    #: What it takes beyond fixed plans of the first four actions: `"runtime_dims"` and `"terms"`.
-    #: A class that defines `compile` says so anew.
+    #: What it takes beyond fixed plans of the first four actions: `"runtime_dims"`, `"terms"`,
+    #: `"saturate"` and `"indices"`. A class that defines `compile` says so anew.
     takes: ClassVar[Collection[str]] = ()
     #: Whether `compile` takes the formulas themselves, and not a fixed plan for each call's sizes.
     _fills_formulas: ClassVar[bool] = False

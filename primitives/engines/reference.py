@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import attrs
+import ml_dtypes
 import numpy as np
 
 from memory import DataType, Memory
@@ -12,6 +13,7 @@ from memory.common.checks import Array
 from memory.dtypes import INTEGERS
 from primitives.engine import Call, Engine, Kernel
 from primitives.plan import Action, Nest, Plan
+from primitives.plan.indexing import INDICES, MOVED
 from primitives.plan.terms import Operation, unpack
 
 
@@ -19,7 +21,7 @@ class ReferenceEngine(Engine):
     """Slow and plain. Every other engine must give the same bits."""
 
     name = "reference"
-    takes = ("runtime_dims", "terms")
+    takes = ("runtime_dims", "terms", "saturate", "indices")
 
     def compile(self, plan: Plan) -> Kernel:
         return ReferenceKernel(plan)
@@ -34,7 +36,7 @@ class ReferenceKernel(Kernel):
     plan: Plan
 
     def run(self, call: Call) -> None:
-        for nest in self.plan.nests():
+        for nest in self._nests(call):
             to = self.plan.dsts[nest.dst].dtype
             dst = _view(call.dsts[nest.dst], to, nest.dst_offset, nest, "dst")
             if nest.src is None:
@@ -51,6 +53,21 @@ class ReferenceKernel(Kernel):
                 with np.errstate(all="ignore"):
                     dst[...] = _rounded(_computed(src, to, nest, call.operands), to)
 
+    def _nests(self, call: Call) -> Iterator[Nest]:
+        indexing = self.plan.indexing
+        shifts = indexing.shifts(np.asarray(call.srcs[INDICES])) if indexing else []
+        for nest in self.plan.nests():
+            if not indexing or nest.src != MOVED:
+                yield nest
+                continue
+            for a, b, p, q in shifts:
+                yield nest._replace(
+                    src_offset=nest.src_offset + a,
+                    dst_offset=nest.dst_offset + b,
+                    src_scale=nest.src_scale + p,
+                    dst_scale=nest.dst_scale + q,
+                )
+
 
 def _computed(src: Array, to: DataType, nest: Nest, quant_params: Array | None) -> Array:
     work = np.float64 if 8 in (src.itemsize, to.itemsize) else np.float32
@@ -64,6 +81,9 @@ def _computed(src: Array, to: DataType, nest: Nest, quant_params: Array | None) 
     lost = np.isinf(multiplier) | (abs(multiplier) < np.finfo(work).smallest_normal)
     if lost.any():  # An f32 is exact in f64, so the other elements round as they would have.
         result = np.where(lost, _quantized(src.astype(np.float64), nest, quant_params)[0], result)
+    if nest.action is Action.SATURATE:
+        largest = work(ml_dtypes.finfo(to.numpy).max)  # type: ignore[no-untyped-call]
+        result = np.clip(result.astype(work), -largest, largest)
     return result
 
 

@@ -1,4 +1,4 @@
-"""Concat, Split and Transpose for `onnx.reference`: a runtime that plans once and runs often.
+"""Concat, Gather, Split and Transpose for `onnx.reference`, which plan once and run often.
 
 Use them with `ReferenceEvaluator(model, new_ops=OPS)`.
 """
@@ -12,9 +12,9 @@ from onnx.reference.op_run import OpRun
 
 from memory import MemoryDesc
 from memory.common.checks import Array, Ints, integers, read_axis
-from primitives import ConcatDesc, OpDesc, Primitive, ReorderDesc, SplitDesc
+from primitives import ConcatDesc, OpDesc, Primitive, ReorderDesc, SplitDesc, take
 
-__all__ = ["OPS", "Concat", "Split", "Transpose"]
+__all__ = ["OPS", "Concat", "Gather", "Split", "Transpose"]
 
 # Elements only move here, so their width is all that counts: int4 and every f8 travel as bytes.
 _CARRIERS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
@@ -74,6 +74,17 @@ class Concat(_Node):
         return ConcatDesc(srcs, axis, MemoryDesc(joined.dims, joined.dtype))
 
 
+class Gather(OpRun):  # type: ignore[misc]
+    """ONNX's Gather, which is NumPy's `take`."""
+
+    op_domain = ""
+
+    def _run(self, data: Array, indices: Array, *, axis: int) -> tuple[Array, ...]:
+        carrier = _CARRIERS.get(data.itemsize) if data.dtype.kind not in "OSTU" else None
+        taken = take(data if carrier is None else data.view(carrier), indices, axis)
+        return (np.asarray(taken, data.dtype if carrier is None else carrier).view(data.dtype),)
+
+
 class Split(_Node):
     """ONNX's Split in every opset: its sizes are an attribute, an input, or left to it."""
 
@@ -115,7 +126,7 @@ class Transpose(_Node):
 
 
 #: For `ReferenceEvaluator`'s `new_ops`.
-OPS: list[type[OpRun]] = [Concat, Split, Transpose]
+OPS: list[type[OpRun]] = [Concat, Gather, Split, Transpose]
 
 
 def _even_sizes(length: int, count: int) -> Ints:

@@ -87,6 +87,14 @@ def find(
     return general.primitive
 
 
+def earned(saving: float, make: Callable[..., Primitive], *structure: Hashable) -> Primitive | None:
+    """`find`, for a function that knows its structure, and can `make` the primitive from it."""
+    account = _of_structure(make, *structure)
+    if not account.settled and _is_due(account, saving, 1):
+        account.primitive = make(*structure)
+    return account.primitive
+
+
 def forget() -> None:
     _of_structure.cache_clear()
     _of_layouts.cache_clear()

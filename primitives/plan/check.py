@@ -18,7 +18,7 @@ from primitives.plan.steps import WORD, Action, Loop, Nest, Plan, Run, RunTable
 from primitives.plan.terms import MAX_TERMS, unpack
 
 _MAX_LOOPS = 2 * MAX_DIMS + MAX_BLOCKS
-_SCALED = Action.QUANTIZE, Action.COMPUTE
+_SCALED = Action.QUANTIZE, Action.COMPUTE, Action.SATURATE
 
 
 def trusted(plan: Plan) -> Plan:
@@ -45,6 +45,8 @@ def checked(plan: Plan) -> Plan:
         raise TypeError(f"expected a Plan, not {type(plan).__name__}")
     if is_trusted(plan):
         return plan
+    if plan.indexing:
+        raise ValueError("only the library's own gather and scatter may have an indexed loop")
     srcs, dsts = tuple(plan.srcs), tuple(plan.dsts)
     if not all(isinstance(desc, MemoryDesc) for desc in srcs + dsts):
         raise TypeError("a plan's sources and destinations must be MemoryDescs")
@@ -68,6 +70,11 @@ def checked(plan: Plan) -> Plan:
 def quant_columns(plan: Plan) -> int:
     """How many columns of scales and zero points a checked plan reads."""
     nests = [s for s in plan.steps if isinstance(s, Nest) and s.action in _SCALED]
+    if indexing := plan.indexing:
+        (p, a), (q, b) = (next(walk.loops(indexing)) for walk in indexing.walks[2:])
+        nests = [
+            x._replace(loops=(Loop(p, 0, 0, a, 0), Loop(q, 0, 0, 0, b), *x.loops)) for x in nests
+        ]
     return max([access.span()[1] for nest in nests for access in _scales(nest)], default=0)
 
 

@@ -28,6 +28,7 @@ class Conversion(NamedTuple):
     columns: tuple[int, int] | None
     #: Those of a computation, whose cursors start at the `columns`.
     terms: tuple[Term, ...] = ()
+    saturates: bool = False
 
     @classmethod
     def of(cls, nest: Nest, plan: Plan) -> Conversion | None:
@@ -36,7 +37,13 @@ class Conversion(NamedTuple):
             return None
         columns = None if nest.action is Action.CAST else (nest.src_scale, nest.dst_scale)
         terms = unpack(nest.value) if nest.action is Action.COMPUTE else ()
-        return cls(plan.srcs[nest.src].dtype, plan.dsts[nest.dst].dtype, columns, terms)
+        return cls(
+            plan.srcs[nest.src].dtype,
+            plan.dsts[nest.dst].dtype,
+            columns,
+            terms,
+            nest.action is Action.SATURATE,
+        )
 
 
 def shifted(nest: T, loop: Loop, steps: int) -> T:

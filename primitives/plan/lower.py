@@ -54,7 +54,7 @@ def lower_move(
     """
     if action is None:
         action = Action.COPY if src.dtype is dst.dtype else Action.CAST
-    if action is not Action.QUANTIZE:
+    if action not in (Action.QUANTIZE, Action.SATURATE):
         src_scales = dst_scales = _PER_TENSOR
     seed = Nest(action, src_index, dst_index, 0, 0, (), src_scales.first, dst_scales.first)
     origin = (0,) * len(dst.dims)

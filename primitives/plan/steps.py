@@ -10,7 +10,7 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Container, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -18,6 +18,7 @@ from memory import MemoryDesc, Scratchpad
 from memory.common.checks import Ints
 from memory.common.lazy import cached_property
 from primitives.plan.formulas import Values
+from primitives.plan.indexing import MOVED, Indexing, Walk
 from primitives.plan.terms import unpack
 
 #: The bytes of an entry in a run table's slots.
@@ -37,6 +38,8 @@ class Action(enum.Enum):
     FILL = "fill"
     #: Apply the terms in the nest's `value`. Only an engine that takes `"terms"` gets one.
     COMPUTE = "compute"
+    #: Quantize, and hold the result within the finite floats. It needs `"saturate"` likewise.
+    SATURATE = "saturate"
 
     __hash__ = object.__hash__
 
@@ -131,9 +134,13 @@ class Plan:
     scratchpad: Scratchpad = attrs.Factory(Scratchpad)
     #: If there are any, the numbers that depend on them are formulas, which each call fills in.
     runtime_dims: Ints = ()
+    #: Only an engine that takes `"indices"` gets one.
+    indexing: Indexing | None = None
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update({"runtime_dims": ()} | state)  # Version 0.1 had none.
+        vars(self).update(
+            {"runtime_dims": (), "indexing": None} | state
+        )  # Version 0.1 had neither.
 
     @cached_property
     def nbytes(self) -> int:
@@ -141,7 +148,8 @@ class Plan:
         total = 0
         for step in self.steps:
             if isinstance(step, Nest):
-                total += step.size * self.dsts[step.dst].dtype.itemsize
+                times = self.indexing.count if self.indexing and step.src == MOVED else 1
+                total += times * step.size * self.dsts[step.dst].dtype.itemsize
             else:
                 total += math.prod(step.counts) * sum([run.nbytes for run in step.runs])
         return total
@@ -169,7 +177,17 @@ class Plan:
             for x in self.nests()
         ]
         srcs, dsts = (tuple(map(values.desc, descs)) for descs in (self.srcs, self.dsts))
-        return Plan(srcs, dsts, tuple([x for x in nests if x.size]), self.scratchpad)
+        if indexing := self.indexing:
+            walks: Any = tuple(
+                [
+                    Walk(x.by_value, tuple([(w, values(s)) for w, s in x.digits]))
+                    for x in indexing.walks
+                ]
+            )
+            indexing = indexing._replace(
+                count=values(indexing.count), stride=values(indexing.stride), walks=walks
+            )
+        return Plan(srcs, dsts, tuple([x for x in nests if x.size]), self.scratchpad, (), indexing)
 
     def _without(self, pairs: Container[tuple[int | None, int]]) -> Plan:
         """The plan less all that moves between the given `(src, dst)` pairs of buffers."""

@@ -33,7 +33,7 @@ class _Tensor(NamedTuple):
     def likeness(self) -> Hashable:
         return self.desc.dtype, id(self.quant), self.axis
 
-    def part(self, start: Ints, dims: Ints) -> tuple[int, int]:
+    def part(self, start: Sequence[int], dims: Ints) -> tuple[int, int]:
         """The range of its values that a box takes."""
         axis = self.axis
         return (0, 1) if axis is None else (start[axis], start[axis] + dims[axis])
@@ -50,16 +50,23 @@ class Arithmetic(NamedTuple):
 def read_arithmetic(
     srcs: Sequence[MemoryDesc],
     dsts: Sequence[MemoryDesc],
-    placements: Iterable[Placement],
+    placements: Iterable[Placement] | None,
     src_quant: Sequence[Quantization | None],
     dst_quant: Sequence[Quantization | None],
+    indexed: int | None = None,
 ) -> tuple[Arithmetic, Array] | tuple[None, None]:
-    """The arithmetic and its quantization parameters, unless bits only move."""
+    """The arithmetic and its quantization parameters, unless bits only move.
+
+    With no placements, any slice of the source along `indexed` may go to any of the destination's.
+    """
     ins = _tensors("source", "src_quant", srcs, src_quant)
     outs = _tensors("destination", "dst_quant", dsts, dst_quant)
     known: dict[Hashable, Action] = {}  # Thousands of tensors may share one quantization.
     actions = []
-    for box in placements:
+    if placements is None:
+        parts = [x.part([0] * x.desc.ndim, x.desc.dims) for x in (*ins, *outs)]
+        actions.append(_action(ins[0], parts[0], outs[0], parts[1], False, indexed))
+    for box in placements or ():
         src, dst = ins[box.src], outs[box.dst]
         src_part, dst_part = src.part(box.src_start, box.dims), dst.part(box.dst_start, box.dims)
         case = src.likeness, src_part, dst.likeness, dst_part, 0 in box.dims
@@ -118,10 +125,17 @@ def _varying_axis(argument: str, desc: MemoryDesc, quant: Quantization) -> int |
 
 
 def _action(
-    src: _Tensor, src_part: tuple[int, int], dst: _Tensor, dst_part: tuple[int, int], empty: bool
+    src: _Tensor,
+    src_part: tuple[int, int],
+    dst: _Tensor,
+    dst_part: tuple[int, int],
+    empty: bool,
+    indexed: int | None = None,
 ) -> Action:
     ins, outs = _within(src, *src_part), _within(dst, *dst_part)
-    if src.desc.dtype is dst.desc.dtype and (empty or _are_equal(ins, outs, src.axis == dst.axis)):
+    if src.desc.dtype is dst.desc.dtype and (
+        empty or _are_equal(ins, outs, src.axis == dst.axis != indexed)
+    ):
         return Action.COPY
     for tensor in src, dst:
         if tensor.desc.dtype not in REALS:
@@ -129,6 +143,7 @@ def _action(
                 f"{src.name} ({src.desc.dtype}) differs from {dst.name} ({dst.desc.dtype}) in type "
                 f"or quantization, but {tensor.desc.dtype} can only be moved as it is"
             )
+    saturates = dst.quant.saturate and dst.desc.dtype not in INTEGERS
     if _are_equal(ins + outs, [1.0, 0.0] * 2, False):
         # A dynamic scale that happens to be 1 keeps its plan, unless a float would cost exactness.
         absent = src.quant is dst.quant is _IDENTITY
@@ -137,7 +152,7 @@ def _action(
     if max(src.desc.dtype.itemsize, dst.desc.dtype.itemsize) < 8:
         _require_f32(src.argument, *ins)
         _require_f32(dst.argument, *outs)
-    return Action.QUANTIZE
+    return Action.SATURATE if saturates else Action.QUANTIZE
 
 
 _Local: TypeAlias = float | Array

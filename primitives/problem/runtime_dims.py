@@ -7,6 +7,7 @@ still is, from the run-time dims inward. The *loose* one assumes nothing.
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,6 +17,7 @@ from memory import MemoryDesc
 from memory.common.checks import Ints, IntsLike, integers, name_among
 from memory.geometry.layout import outer_dims, stride_order
 from primitives.errors import Unimplemented
+from primitives.plan import Scales
 from primitives.plan.formulas import Values, argument, layouts
 from primitives.problem.placements import Placement
 from primitives.problem.problem import Problem
@@ -61,39 +63,52 @@ class RuntimeDims:
     """The forms of one problem. `axis` is a dim from which an operation wants contiguous runs."""
 
     def __init__(
-        self, problem: Problem, dims: Ints, pitched: Ints, tie: Tie, axis: int | None
+        self,
+        problem: Problem,
+        dims: Ints,
+        pitched: Ints,
+        tie: Tie,
+        axis: int | None,
+        own_dim: Callable[[int, int], int | None],
     ) -> None:
         self.dims, self._problem, self._tie = dims, problem, tie
         self._described = descs = problem.srcs + problem.dsts
-        firsts = range(0, 2 * descs[0].ndim * len(descs), 2 * descs[0].ndim)
-        sizes = [list(desc.dims) for desc in descs]
-        for dim in dims:
+        firsts = list(itertools.accumulate([2 * desc.ndim for desc in descs[:-1]], initial=0))
+        #: For each run-time dim, the tensors that have it, and which of their own dims it is.
+        self._places = {
+            dim: [(i, own) for i in range(len(descs)) if (own := own_dim(i, dim)) is not None]
+            for dim in dims
+        }
+        sizes, free = [list(desc.dims) for desc in descs], [set(pitched) for _ in descs]
+        for dim, places in self._places.items():
             self._require_free(dim)
             # A size described as 1 would lose its loop, though a call may have 0.
-            own = [
-                desc.dims[dim] and argument(first + dim, max(desc.dims[dim], 2), desc.dims[dim])
-                for desc, first in zip(descs, firsts, strict=True)
-            ]
-            for tensor, size in zip(sizes, tie(dim, own), strict=True):
-                tensor[dim] = size
-        dims += pitched
-        tensors = list(zip(descs, map(tuple, sizes), firsts, strict=True))
-        self.tight = tuple([_opened(*tensor, dims, {*dims, axis}) for tensor in tensors])
-        self.loose = tuple([_opened(*tensor, dims, set()) for tensor in tensors])
+            described = [(firsts[i] + own, descs[i].dims[own]) for i, own in places]
+            given = [n and argument(slot, max(n, 2), n) for slot, n in described]
+            for (i, own), size in zip(places, tie(dim, given), strict=True):
+                sizes[i][own] = size
+                free[i].add(own)
+        tensors = list(zip(descs, map(tuple, sizes), firsts, free, strict=True))
+        self.tight = tuple([_opened(*tensor, {*tensor[3], axis}) for tensor in tensors])
+        self.loose = tuple([_opened(*tensor, set()) for tensor in tensors])
         #: Those of the loose form, once an operation has made them.
         self.placements: Iterable[Placement] = ()
 
     def _require_free(self, dim: int) -> None:
         arithmetic = self._problem.arithmetic
-        scales = arithmetic.src_scales + arithmetic.dst_scales if arithmetic else ()
-        if max([desc.dims[dim] for desc in self._described]) == 1:
+        scales = dict(enumerate(arithmetic.src_scales if arithmetic else ()))
+        scales.update(
+            enumerate(arithmetic.dst_scales if arithmetic else (), len(self._problem.srcs))
+        )
+        if max([self._described[i].dims[own] for i, own in self._places[dim]]) == 1:
             raise Unimplemented(
                 f"run-time dim {dim} is described with size 1, not with its largest"
             )
-        for i, desc in enumerate(self._described):
-            if any(blocked == dim for blocked, _ in desc.inner_blocks):
+        for i, own in self._places[dim]:
+            desc = self._described[i]
+            if any(blocked == own for blocked, _ in desc.inner_blocks):
                 raise Unimplemented(f"run-time dim {dim} is blocked in {self._name(i)} ({desc})")
-            if scales and scales[i].axis == dim:
+            if scales.get(i, Scales()).axis == own:
                 raise Unimplemented(
                     f"run-time dim {dim} has the scales of {self._name(i)} along it"
                 )
@@ -122,37 +137,37 @@ class RuntimeDims:
             )
         return desc.reshape([1 if n == 1 else sizes.pop(0) for n in form.dims])
 
-    def _tied(self, shapes: Sequence[Sequence[int]], dim: int) -> Sequence[int]:
-        """The size that each tensor must have in a dim, given the shapes of the first ones."""
-        sizes = [shape[dim] for shape in shapes]
-        for i, size in enumerate(sizes):
-            if size > (most := self._described[i].dims[dim]):
-                raise ValueError(
-                    f"{self._name(i)} has size {size} in dim {dim}, "
-                    f"but was described with at most {most}"
-                )
-        return self._tie(dim, sizes + [-1] * (len(self._described) - len(sizes)))
+    def _tied(self, shapes: Sequence[Sequence[int]]) -> Iterator[tuple[int, int, int]]:
+        """Each tensor, run-time dim of its own and due size, given the shapes of the first ones."""
+        for dim, places in self._places.items():
+            sizes = [shapes[i][own] if i < len(shapes) else -1 for i, own in places]
+            for (i, own), size in zip(places, sizes, strict=True):
+                if size > (most := self._described[i].dims[own]):
+                    raise ValueError(
+                        f"{self._name(i)} has size {size} in dim {own}, "
+                        f"but was described with at most {most}"
+                    )
+            yield from ((*place, n) for place, n in zip(places, self._tie(dim, sizes), strict=True))
 
     def results(self, shapes: Sequence[Sequence[int]]) -> Descs:
         """The destinations that fit sources of these shapes."""
         dims = [list(desc.dims) for desc in self._problem.dsts]
-        for dim in self.dims:
-            for result, size in zip(dims, self._tied(shapes, dim)[len(shapes) :], strict=True):
-                if size < 0:
-                    raise ValueError(f"dst must be given: it alone says its sizes in dim {dim}")
-                result[dim] = size
+        for i, dim, size in self._tied(shapes):
+            if size < 0:
+                raise ValueError(f"dst must be given: it alone says its sizes in dim {dim}")
+            if i >= len(shapes):
+                dims[i - len(shapes)][dim] = size
         return tuple(map(resized, self._problem.dsts, map(tuple, dims)))
 
     def fit(self, descs: Sequence[MemoryDesc]) -> Fit:
         """Refuse sizes that are too large or disagree. The rest is for the problem's own checks."""
         shapes, count = [desc.dims for desc in descs], len(self._problem.srcs)
-        for dim in self.dims:
-            for i, size in enumerate(self._tied(shapes, dim)):
-                if shapes[i][dim] != size:
-                    raise ValueError(
-                        f"{self._name(i)} has size {shapes[i][dim]} in dim {dim}, "
-                        f"but the other arguments call for {size}"
-                    )
+        for i, dim, size in self._tied(shapes):
+            if shapes[i][dim] != size:
+                raise ValueError(
+                    f"{self._name(i)} has size {shapes[i][dim]} in dim {dim}, "
+                    f"but the other arguments call for {size}"
+                )
         for i in range(count, len(descs)):
             require_writable(self._name(i), descs[i])
         values = Values(layouts(descs))
@@ -189,7 +204,7 @@ def _outwards(desc: MemoryDesc) -> Iterator[tuple[int, int]]:
 
 
 def _opened(
-    desc: MemoryDesc, sizes: Ints, first: int, dims: Ints, assumed: set[int | None]
+    desc: MemoryDesc, sizes: Ints, first: int, dims: set[int], assumed: set[int | None]
 ) -> MemoryDesc:
     """With formulas for `sizes`. Strides keep their pattern from the `assumed` dims inward."""
     strides, outer = list(desc.strides), outer_dims(sizes, desc.inner_blocks)

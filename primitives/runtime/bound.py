@@ -68,7 +68,7 @@ class Bound:
         those: they must have the bound sizes and strides, and none may overlap a destination.
 
         The function returns 0; or 1, having done nothing, if it takes only NULL, as a sequence and
-        a call in place or on overlapping buffers do; or 2 if memory has run out.
+        a call in place or on overlapping buffers do; 2 if memory has run out; or 3 for a bad index.
         """
         if self._stream is not None:
             raise Unimplemented("a call from C runs at once, so it cannot keep a stream's order")

@@ -103,11 +103,13 @@ class Primitive:
     def _allocate(self, srcs: Any, stream: Stream | None) -> tuple[Any, Memory | list[Memory]]:
         """The sources, which may have had to be read, and new destinations."""
         compiled, descs = self._compiled, self._problem.dsts
+        if self._pd.op._keeps_dst:
+            raise ValueError(f"dst must be given: this {self._pd.op.name} writes only a part of it")
         if runtime := compiled.runtime:
-            count, rank = len(self._problem.srcs), descs[0].ndim
+            count = len(self._problem.srcs)
             listed = srcs if isinstance(srcs, list | tuple) else [srcs]
             shapes = [x.shape if type(x) is np.ndarray else _dims(x) for x in listed]
-            if [*map(len, shapes)] != [rank] * count:
+            if [*map(len, shapes)] != [x.ndim for x in self._problem.srcs]:
                 require_stream(stream, compiled.engine.device)
                 srcs = read_memories("source", srcs, count, compiled.engine, stream)
                 shapes = [runtime.aligned(i, x.desc).dims for i, x in enumerate(srcs)]

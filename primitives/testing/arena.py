@@ -12,6 +12,7 @@ from memory.common.checks import Array
 from memory.dtypes import INTEGERS, REALS
 from memory.interop.buffers import ALIGNMENT
 from primitives.dispatch.operation import OpDesc
+from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.ops.reorder import ReorderDesc
 
 _GUARD = 4 * ALIGNMENT
@@ -63,6 +64,14 @@ class Arena:
             some = memory.buffer[span].view(desc.dtype.numpy)[rng.integers(2) :: 2]
             halves = rng.integers(0 if some.dtype.kind == "u" else -250, 250, min(some.size, 4099))
             some[:] = np.resize((halves / 2).astype(some.dtype), some.size)
+        if isinstance(op := self.op, GatherDesc | ScatterDesc):
+            # Those of a scatter differ, since a device may take either of two equal ones.
+            scatters = isinstance(op, ScatterDesc)
+            size = (op.dst if scatters else op.src).dims[op.axis]
+            chosen = rng.choice(size, op.indices.size, not scatters) if op.indices.size else 0
+            np.asarray(self.srcs[1].within(memory))[:] = chosen - size * (
+                rng.random(op.indices.size) < 0.2
+            )
         return memory
 
     def differences(self, got: Array, expected: Array) -> Iterator[str]:

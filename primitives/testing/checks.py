@@ -14,6 +14,7 @@ from primitives.dispatch.operation import OpDesc
 from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.engine import Engine, get_engine, read_engine
 from primitives.errors import Unimplemented
+from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.runtime.primitive import Primitive
 from primitives.testing import samples
 from primitives.testing.arena import Arena, Slot
@@ -67,6 +68,11 @@ def check_engine(engine: Engine | str, *, count: int = 200, seed: int = 0) -> No
     for op, function in samples.fused(count=count // 4, seed=seed):
         with contextlib.suppress(Unimplemented):  # For an engine that takes no terms.
             check(op, engine, seed=seed, expected=function)
+    for operation in GatherDesc, ScatterDesc:
+        for indexed in samples.problems(operation, count=count // 4, seed=seed):
+            with contextlib.suppress(Unimplemented):
+                check(indexed, engine, seed=seed)
+            _check_runtime_dims(indexed, engine, indexed.implementations, seed)
 
 
 def check_implementation(

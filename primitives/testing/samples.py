@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from memory import DataType, MemoryDesc, Quantization
@@ -20,6 +22,7 @@ from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.ops.assemble import AssembleDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.fused import FusedDesc
+from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
 from primitives.plan.formulas import is_fixed
@@ -36,10 +39,12 @@ def problems(
     """`count` problems of one built-in operation, or of each that every engine takes in turn."""
     if operation is FusedDesc:
         return (op for op, _ in fused(count=count, seed=seed))
-    if operation is not None and operation not in _MAKERS:
+    if operation is not None and operation not in _MAKERS | _INDEXED:
         raise ValueError(f"{operation!r} is no built-in operation, so bring its problems")
     rng = random.Random(seed)
-    makers = itertools.cycle(_MAKERS.values() if operation is None else [_MAKERS[operation]])
+    makers = itertools.cycle(
+        _MAKERS.values() if operation is None else [(_MAKERS | _INDEXED)[operation]]
+    )
     return (make(_Draw(rng)) for make in itertools.islice(makers, count))
 
 
@@ -184,6 +189,27 @@ def _assemble(draw: _Draw) -> OpDesc:
     return AssembleDesc(srcs, offsets, dst, fill=fill, src_quant=[draw.quant(s) for s in srcs])
 
 
+def _indexed(scatters: bool, draw: _Draw) -> OpDesc:
+    rng, axis = draw.rng, draw.axis
+    count = rng.randint(0, draw.dims[axis] if scatters else 20)
+    sides = [draw.dims, draw.part(count)][:: -1 if scatters else 1]
+    src, dst = draw.desc(sides[0]), draw.desc(sides[1], written=True)
+    indices = MemoryDesc((count,), rng.choice(("s32", "s64")), (rng.choice((1, 1, 3)),))
+    quant = draw.quant(dst)
+    if draw.converts and rng.random() < 0.3:
+        quant = attrs.evolve(quant or Quantization(), saturate=True)
+    options: Any = {
+        "negative": rng.choice(("wrap", "skip")),
+        "src_quant": draw.quant(src),
+        "dst_quant": quant,
+    }
+    return (ScatterDesc if scatters else GatherDesc)(src, indices, axis, dst, **options)
+
+
+_INDEXED: dict[type[OpDesc], Callable[[_Draw], OpDesc]] = {
+    GatherDesc: functools.partial(_indexed, False),
+    ScatterDesc: functools.partial(_indexed, True),
+}
 _MAKERS: dict[type[OpDesc], Callable[[_Draw], OpDesc]] = {
     ConcatDesc: _concat,
     SplitDesc: _split,

@@ -7,6 +7,7 @@ the CUDA driver.
 import ctypes
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 from memory.interop.buffers import address_of, allocate
 from primitives.engines.device.backend import Allocation, pointer
@@ -18,19 +19,13 @@ _FLAGS = "-std=c++20 -O1 -shared -fPIC -ffp-contract=off -fno-strict-aliasing -f
 
 
 class _Now(DeviceStream):
-    """A stream whose work has always ended, and so its own event."""
+    """A stream whose work has always ended."""
 
     def _follow(self, events):
         pass
 
     def _record(self):
-        return self
-
-    def has_passed(self):
-        return True
-
-    def wait(self):
-        self._ledger.release()
+        return SimpleNamespace(has_passed=lambda: True, wait=lambda: None)
 
 
 class HostEngine(DeviceEngine):
@@ -39,15 +34,13 @@ class HostEngine(DeviceEngine):
 
     def __init__(self, folder):
         super().__init__(0)
-        header, library = Path(__file__).with_name("host.hpp"), folder / "kernel.so"
-        source = f"{header.read_text()}\n{kernel_source(VARIANTS[-1], ())}\nDEFINE_LAUNCH()"
-        # Linked apart, so that the header's handler takes the place of the sanitizer's library.
-        compile_ = ["g++", *_FLAGS.split(), "-c", "-x", "c++", "-", "-o", folder / "kernel.o"]
-        subprocess.run(compile_, input=source, text=True, check=True)
-        subprocess.run(["g++", "-shared", folder / "kernel.o", "-o", library], check=True)
-        self._run = ctypes.CDLL(str(library)).launch
-        self._run.argtypes = ctypes.c_void_p, ctypes.c_uint32
-        self._run.restype = ctypes.c_char_p
+        self._folder, self._runs = folder, {}
+
+    def _program(self, variant, indexed=False):
+        """The last variant can do what all the others do."""
+        if indexed not in self._runs:
+            self._runs[indexed] = self._build(kernel_source(VARIANTS[-1], (), indexed))
+        return self._runs[indexed]
 
     def _new_stream(self):
         return _Now(self.device, 0, self._ledger)
@@ -63,7 +56,15 @@ class HostEngine(DeviceEngine):
         ctypes.memmove(pointer(dst), pointer(src), nbytes)
 
     def _build(self, source):
-        return self._run
+        header, name = Path(__file__).with_name("host.hpp"), self._folder / f"{len(self._runs)}"
+        source = f"{header.read_text()}\n{source}\nDEFINE_LAUNCH()"
+        # Linked apart, so that the header's handler takes the place of the sanitizer's library.
+        compile_ = ["g++", *_FLAGS.split(), "-c", "-x", "c++", "-", "-o", f"{name}.o"]
+        subprocess.run(compile_, input=source, text=True, check=True)
+        subprocess.run(["g++", "-shared", f"{name}.o", "-o", f"{name}.so"], check=True)
+        run = ctypes.CDLL(f"{name}.so").launch
+        run.argtypes, run.restype = (ctypes.c_void_p, ctypes.c_uint32), ctypes.c_char_p
+        return run
 
     def _launch(self, program, table, blocks, on):
         fault = program(address_of(table), blocks)

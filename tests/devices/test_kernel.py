@@ -11,7 +11,7 @@ import pytest
 
 from memory import DataType, Memory, MemoryDesc, Quantization
 from memory.dtypes import REALS
-from primitives import AssembleDesc, ConcatDesc, ReorderDesc, testing
+from primitives import AssembleDesc, ConcatDesc, GatherDesc, ReorderDesc, testing
 from primitives.engines.device import nests
 from primitives.engines.device.source import Arithmetic
 from primitives.engines.device.tables import launches
@@ -221,3 +221,14 @@ def test_conformance(device):
         lacking("conformance", "PRIMITIVES_CONFORMANCE does not name the script")
     run = subprocess.run([sys.executable, script, "--engine", device.name], capture_output=True)
     assert not run.returncode, (run.stdout + run.stderr).decode()
+
+
+def test_a_bad_index_is_skipped_and_reported_at_the_wait(runner):
+    table, indices = np.arange(12.0).reshape(4, 3), np.array([2, 2**40 + 1, -1])
+    srcs, stream = [runner.upload(Memory.from_array(x)) for x in (table, indices)], runner.stream()
+    gather = GatherDesc(srcs[0].desc, srcs[1].desc, 0).init(runner).build()
+    gather.execute(srcs, dst := runner.allocate(gather.pd.dst), stream=stream)
+    with pytest.raises(IndexError, match=f"index {2**40 + 1} at place 1 .* axis of size 4"):
+        stream.wait()
+    stream.wait()
+    assert np.asarray(runner.download(dst)).tolist() == [[6, 7, 8], [0, 0, 0], [9, 10, 11]]

@@ -13,11 +13,11 @@ def module():
     return need("nvrtc", "primitives.engines.device.cuda")
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize(("architecture", "indexed"), [(80, False), (90, False), (90, True)])
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
-def test_every_kernel_builds_with_no_spills(module, variant, architecture):
+def test_every_kernel_builds_with_no_spills(module, variant, architecture, indexed):
     capacities = module.CudaEngine.capacities
-    source = kernel_source(variant, capacities)
+    source = kernel_source(variant, capacities, indexed)
     # A build from NVRTC's cache would come with no report.
     cubin, log = module.compile_cubin(source, architecture, "--ptxas-options=-v", "--no-cache")
     frames = re.findall(

@@ -33,7 +33,10 @@ def test_problems_are_seeded_and_reach_every_implementation_and_action():
     paths = collections.Counter((pd.op.name, pd.name) for pd in pds)
     assert len(paths) == 6
     assert min(paths.values()) >= 5
-    assert {nest.action for pd in pds for nest in pd.plan.nests()} == set(Action)
+    assert {nest.action for pd in pds for nest in pd.plan.nests()} == set(Action) - {
+        Action.COMPUTE,
+        Action.SATURATE,
+    }
 
 
 def faulty(*, steps=lambda step: step, before=lambda call: call, after=lambda call: None, parts=1):

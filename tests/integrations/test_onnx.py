@@ -48,7 +48,7 @@ def as_array(x):
 
 
 @pytest.mark.parametrize(
-    "case", [case for op in OPS for case in node_cases(op.__name__)], ids=lambda case: case.name
+    "case", [case for op in OPS for case in node_cases(op.__name__, 4)], ids=lambda case: case.name
 )
 def test_node_case(case):
     session = ReferenceEvaluator(case.model, new_ops=OPS)
@@ -176,7 +176,8 @@ IN_NUMPY = {
 def test_node_case_through_fuse(case):
     (node,) = case.model.graph.node
     attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
-    for (x, *constants), (expected,) in case.data_sets:
-        constants = [as_array(y).tolist() for y in constants]
+    for (x, *rest), (expected,) in case.data_sets:
+        given = iter(rest)  # An input with no name is left out.
+        constants = [as_array(next(given)).tolist() if name else None for name in node.input[1:]]
         got = fuse(IN_NUMPY[node.op_type])(as_array(x), *constants, **attributes)
         assert_same(got, as_array(expected))

@@ -18,6 +18,7 @@ from primitives.engine import Engine, check_transfer
 from primitives.engine.stream import Stream
 from primitives.engines.device.source import Arithmetic, kernel_source
 from primitives.engines.device.streams import DeviceStream, Ledger
+from primitives.plan.indexing import bad_index
 
 _RESIDENT_QUANT_PARAMS = 256
 
@@ -42,7 +43,8 @@ class Backend(Engine):
         self._default = self._default_stream()
         # For what must be ready at once, without waiting behind the caller's work.
         self._private = self._new_stream()
-        self._programs: dict[Arithmetic, Any] = {}
+        self._programs: dict[tuple[Arithmetic, bool], Any] = {}
+        self._faults: dict[Any, DeviceBuffer] = {}
         self._captured: dict[int, Allocation] = {}
         self._resident = functools.lru_cache(_RESIDENT_QUANT_PARAMS)(self._make_resident)
         FENCES.setdefault(self.device, self._fence)
@@ -136,10 +138,30 @@ class Backend(Engine):
         self._private.wait()
         return buffer
 
-    def _program(self, variant: Arithmetic) -> Any:
-        if variant not in self._programs:
-            self._programs.setdefault(variant, self._build(kernel_source(variant, self.capacities)))
-        return self._programs[variant]
+    def _program(self, variant: Arithmetic, indexed: bool = False) -> Any:
+        if (key := (variant, indexed)) not in self._programs:
+            source = kernel_source(variant, self.capacities, indexed)
+            self._programs.setdefault(key, self._build(source))
+        return self._programs[key]
+
+    def _report_at_wait(self, stream: DeviceStream) -> int:
+        """The address at which a kernel leaves a bad index, which the stream's next wait raises."""
+        if stream.handle not in self._faults:
+            self._faults.setdefault(stream.handle, self._buffer(16, True))
+        fault = self._faults[stream.handle]
+
+        def check() -> None:
+            words = np.zeros(2, np.int64)
+            self._copy(words.view(np.uint8), fault, 16, self._private)
+            self._private.wait()
+            if words[0]:
+                self._copy(fault, np.zeros(16, np.uint8), 16, self._private)
+                self._private.wait()
+                place, size = words[:1].view(np.uint32).tolist()
+                raise bad_index(place - 1, int(words[1]), size)
+
+        self._ledger.checks[stream.handle] = check
+        return fault.ptr
 
     @abc.abstractmethod
     def _default_stream(self) -> DeviceStream:

@@ -17,6 +17,7 @@ from primitives.engines.device.streams import DeviceStream
 from primitives.engines.device.tables import launches, pack_quant_params
 from primitives.plan import Plan
 from primitives.plan.check import quant_columns
+from primitives.plan.indexing import INDICES, MOVED
 
 _KEPT_ALIGNMENTS = 16
 
@@ -24,7 +25,7 @@ _KEPT_ALIGNMENTS = 16
 class DeviceEngine(Backend):
     """Runs every plan with one kernel, asynchronously."""
 
-    takes = ("runtime_dims", "terms")
+    takes = ("runtime_dims", "terms", "saturate", "indices")
 
     def compile(self, plan: Plan) -> Kernel:
         return DeviceKernel(self, plan)
@@ -43,7 +44,7 @@ class DeviceKernel(Kernel):
         )
         self._aligned = self._launches(bytes(len(plan.srcs) + len(plan.dsts)), needs_f64=False)
         for launch in self._aligned:
-            engine._program(launch.variant)
+            engine._program(launch.variant, launch.fault is not None)
 
     def run(self, call: Call) -> None:
         self.bind(call)()
@@ -64,11 +65,15 @@ class DeviceKernel(Kernel):
                 held.append(engine._resident(quant_params.tobytes()))
                 address = held[-1].ptr
         inputs = np.concatenate([origins - phases, np.array([address], np.uint64), quant_params])
-        ready = [(engine._program(x.variant), x.filled(inputs), x.blocks) for x in found]
+        ready = [
+            (engine._program(x.variant, x.fault is not None), x.filled(inputs), x) for x in found
+        ]
 
         def launch(stream: DeviceStream) -> None:
-            for program, table, blocks in ready:
-                engine._launch(program, table, blocks, stream)
+            for program, table, x in ready:
+                if x.fault is not None:
+                    table[x.fault] = engine._report_at_wait(stream)
+                engine._launch(program, table, x.blocks, stream)
 
         return functools.partial(engine._enqueue, call.stream, launch, held)
 
@@ -116,13 +121,18 @@ def _may_lose_multiplier(quant_params: Array | None) -> bool:
 def _reaches(plan: Plan) -> dict[int, tuple[int, int]]:
     """For each buffer in use, the bytes from its origin that the plan touches."""
     descs: Sequence[MemoryDesc] = plan.srcs + plan.dsts
-    reaches: dict[int, tuple[int, int]] = {}
+    reaches = {INDICES: descs[INDICES].reach} if plan.indexing else {}
     for nest in plan.nests():
         sides = (nest.src, nest.src_offset), (len(plan.srcs) + nest.dst, nest.dst_offset)
         for side, (buffer, offset) in enumerate(sides, 1):
             if buffer is None or not nest.size:
                 continue
-            sizes, strides = [x.size for x in nest.loops], [x[side] for x in nest.loops]
+            loops = [(x.size, x[side]) for x in nest.loops]
+            if plan.indexing and nest.src == MOVED:
+                loops += plan.indexing.walks[side - 1].loops(plan.indexing)
+            sizes, strides = [size for size, _ in loops], [stride for _, stride in loops]
+            if 0 in sizes:
+                continue
             first, end = (offset + x for x in reach(sizes, strides, descs[buffer].dtype.itemsize))
             lowest, highest = reaches.get(buffer, (first, end))
             reaches[buffer] = min(first, lowest), max(end, highest)

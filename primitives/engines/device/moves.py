@@ -12,7 +12,7 @@ A shape is all of a move but its addresses, so alike moves share one. In words o
 A fill goes on with 16 bytes of its value, and a conversion with:
 
     bytes: the source's `Kind` and size, and the destination's
-    bytes: elements in a unit, and whether the parameters vary
+    bytes: elements in a unit, whether the parameters vary, and whether it saturates
     the step between those elements' parameters, on either side
     4 words for either side: a scale and a zero point, or if they vary their address
     if they vary, the loops again, with their strides among the parameters
@@ -259,7 +259,7 @@ def _loop(size: int, src: int, dst: int) -> bytes:
 def _arithmetic(nest: DeviceNest) -> Arithmetic:
     if not nest.conversion:
         return Arithmetic.NO_ARITHMETIC
-    source, target, columns, terms = nest.conversion
+    source, target, columns, terms, _ = nest.conversion
     if terms:
         return Arithmetic.BY_TERMS
     if columns is None and source in INTEGERS and target in INTEGERS:
@@ -277,7 +277,7 @@ def _with_conversion(
     record: bytes, nest: DeviceNest, lanes: Loop, loops: Loops
 ) -> tuple[bytes, tuple[QuantSlot, ...]]:
     assert nest.conversion
-    source, target, columns, terms = nest.conversion
+    source, target, columns, terms, _ = nest.conversion
     in_f64 = _arithmetic(nest) >= Arithmetic.IN_F64
     pitch = 16 if in_f64 else 8
     steps = lanes.src_scale * pitch, lanes.dst_scale * pitch
@@ -285,7 +285,7 @@ def _with_conversion(
         any(steps) or bool(terms) or any(any(loop[3:]) for loop in loops)
     )
     types = _kind(source), source.itemsize, _kind(target), target.itemsize
-    record += struct.pack("<6B2x2i", *types, lanes.size, varies, *steps)
+    record += struct.pack("<7Bx2i", *types, lanes.size, varies, nest.conversion.saturates, *steps)
     if columns is None:
         # A cast is the arithmetic that changes nothing, not even the sign of a zero.
         return record + struct.pack("<4d" if in_f64 else "<2f8x2f8x", 1, 0, 1, -0.0), ()

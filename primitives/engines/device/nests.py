@@ -61,7 +61,7 @@ def nests_of(plan: Plan, phases: Sequence[int], needs_f64: bool = False) -> Iter
     """The plan's work, for buffers whose origins lie `phases` bytes past a multiple of `WIDEST`."""
     for step in plan.nests():
         if step.size:
-            wide = needs_f64 and step.action is Action.QUANTIZE
+            wide = needs_f64 and step.action in (Action.QUANTIZE, Action.SATURATE)
             for nest in _from_step(plan, normalise(step), phases):
                 yield from _within_limit(nest._replace(needs_f64=wide))
 

@@ -75,7 +75,7 @@ _CONSTANTS = {
     **Kind.__members__,
     **{f"TERM_{name}": value for name, value in Operation.__members__.items()},
 }
-_FILES = "dialect.h", "units.h", "codecs.h", "convert.h", "main.h"
+_FILES = "dialect.h", "units.h", "codecs.h", "convert.h", "indices.h", "main.h"
 
 
 def entry_point(capacity: int) -> str:
@@ -83,9 +83,9 @@ def entry_point(capacity: int) -> str:
     return f"run{capacity}"
 
 
-def kernel_source(variant: Arithmetic, capacities: Iterable[int]) -> str:
+def kernel_source(variant: Arithmetic, capacities: Iterable[int], indexed: bool = False) -> str:
     """One text for NVRTC and for OpenCL C. It holds no shape, type or scale."""
-    constants = {**_CONSTANTS, "ARITHMETIC": variant}
+    constants = {**_CONSTANTS, "ARITHMETIC": variant, "INDEXED": indexed}
     folder = resources.files(__package__) / "code"
     return "\n".join(
         [

@@ -31,6 +31,8 @@ class DeviceStream(Stream):
     def wait(self) -> None:
         self._record().wait()
         self._ledger.release()
+        if check := self._ledger.checks.pop(self.handle, None):
+            check()
 
     @property
     def _is_capturing(self) -> bool:
@@ -60,6 +62,8 @@ class Ledger:
         self._lock = threading.RLock()
         self._pending: dict[Hashable, deque[tuple[Event, object]]] = {}
         self._parents: list[object] = []
+        #: For a stream's handle, what raises the fault that its work may have met.
+        self.checks: dict[Hashable, Callable[[], None]] = {}
 
     def disown(self) -> None:
         """In a forked child, the lock and the work are the parent's. So is freeing its buffers."""

@@ -2,7 +2,7 @@
 
 A table travels by value, as the kernel's one parameter. In words of 32 bits:
 
-    the number of groups, and a spare word
+    the number of groups, and where the record of an indexed loop is: see indices.h
     each group: its first block, where its moves are and how many, the chunks before the
         barrier, all of its chunks, and the stage's swizzle
     each move: its first chunk, where its shape is, and two addresses of 64 bits
@@ -12,6 +12,7 @@ A table travels by value, as the kernel's one parameter. In words of 32 bits:
 from __future__ import annotations
 
 import bisect
+import math
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -20,18 +21,21 @@ import numpy as np
 
 from memory.common.checks import Array
 from primitives.engines.device.moves import Move, Shape, best_swizzle, direct_moves, move
-from primitives.engines.device.nests import nests_of
+from primitives.engines.device.nests import DeviceNest, nests_of
 from primitives.engines.device.source import (
     GROUP_WORDS,
     MOVE_WORDS,
     TABLE_WORDS,
     VARIANTS,
     WARPS,
+    WIDEST,
     Arithmetic,
 )
 from primitives.engines.device.staging import Tiling, bundle
-from primitives.plan import Plan
+from primitives.errors import Unimplemented
+from primitives.plan import Loop, Plan
 from primitives.plan.check import quant_columns
+from primitives.plan.indexing import INDICES, MOVED, Indexing
 from primitives.plan.loops import count
 
 _WORD = 4
@@ -73,6 +77,8 @@ class Launch(NamedTuple):
     #: Whether it reads parameters from the device's memory.
     reads_quant_params: bool
     summary: list[str]
+    #: If it is indexed, the word of 64 bits that takes the address for a bad index.
+    fault: int | None = None
 
     def filled(self, inputs: Array) -> Array:
         """The table for each buffer's base, the parameters' address, and the packed parameters."""
@@ -93,8 +99,12 @@ def launches(
 ) -> list[Launch]:
     """The launches of a plan, which are independent. `capacities` are in bytes, least first."""
     room = capacities[-1] - _HEADER
+    moved: list[DeviceNest] = []
+    others: list[DeviceNest] = []
+    for nest in nests_of(plan, phases, needs_f64):
+        (moved if plan.indexing and nest.src == MOVED else others).append(nest)
     # So many columns fit one table if most of them are alike, as they tend to be.
-    bundles, nests = bundle(nests_of(plan, phases, needs_f64), room // (2 * _MOVE))
+    bundles, nests = bundle(others, room // (2 * _MOVE))
     staged: list[Group] = []
     while bundles:
         found = bundles.pop()
@@ -108,7 +118,39 @@ def launches(
             nests += found.nests()
     direct = [move for nest in nests for move in direct_moves(nest)]
     sizes = capacities, len(phases), quant_columns(plan)
-    return [_encode(groups, *sizes) for groups in _packed(staged, direct, room)]
+    made = [_encode(groups, *sizes) for groups in _packed(staged, direct, room)]
+    if plan.indexing and plan.indexing.count:
+        made += _indexed(plan.indexing, moved, phases[INDICES], room, sizes)
+    return made
+
+
+def _indexed(
+    indexing: Indexing,
+    nests: list[DeviceNest],
+    phase: int,
+    room: int,
+    sizes: tuple[Sequence[int], int, int],
+) -> Iterator[Launch]:
+    """Each launch has some moves of a slice, for every index. With none, it only checks those."""
+    count, stride, dtype, size, skips, walks = indexing
+    record = struct.pack(
+        "<3qIQ2I", phase, stride, 0, min(count, 2**32 - 1), size, dtype.itemsize, skips
+    )
+    for by_value, digits in walks:
+        record += struct.pack(
+            f"<2I{2 * len(digits)}q", by_value, len(digits), *sum(digits[::-1], ())
+        )
+    # A loop that stands for the indices, so that units are no wider than all slices allow.
+    steps = [math.gcd(*[stride for _, stride in walk.digits]) for walk in walks]
+    across = Loop(2, *[math.gcd(step, WIDEST) for step in steps[:2]], *steps[2:])
+    moves = [move(nest, (across,)) for nest in nests]
+    for (group,) in (
+        _packed([], moves, room - len(record) - _WORD) if moves else [[Group([], [], 0)]]
+    ):
+        chunks = max(_chunks(group.moves), 1) * count
+        if chunks > _MOST_BLOCKS * WARPS:
+            raise Unimplemented(f"{count:,} slices of this size are more than one launch holds")
+        yield _encode([group._replace(blocks=-(-chunks // WARPS))], *sizes, record, chunks)
 
 
 def _staged(tiling: Tiling) -> Group:
@@ -158,7 +200,14 @@ def _chunks(moves: Iterable[Move]) -> int:
     return sum([move.shape.chunks for move in moves])
 
 
-def _encode(groups: list[Group], capacities: Sequence[int], buffers: int, columns: int) -> Launch:
+def _encode(
+    groups: list[Group],
+    capacities: Sequence[int],
+    buffers: int,
+    columns: int,
+    indexing: bytes = b"",
+    chunks: int = 0,
+) -> Launch:
     head, body, tail = bytearray(struct.pack("<I4x", len(groups))), bytearray(), bytearray()
     body_at = _HEADER + _GROUP * len(groups)
     tail_at = body_at + _MOVE * sum([len(group.moves) for group in groups])
@@ -167,7 +216,7 @@ def _encode(groups: list[Group], capacities: Sequence[int], buffers: int, column
     blocks = 0
     for group in groups:
         moves, chunk = group.moves, 0
-        counts = len(moves), _chunks(group.filling), _chunks(moves)
+        counts = len(moves), chunks or _chunks(group.filling), chunks or _chunks(moves)
         head += struct.pack("<6I", blocks, (body_at + len(body)) // _WORD, *counts, group.swizzle)
         blocks += group.blocks
         for src, dst, src_offset, dst_offset, shape in moves:
@@ -181,7 +230,10 @@ def _encode(groups: list[Group], capacities: Sequence[int], buffers: int, column
             body += struct.pack("<2I2q", chunk, places[shape] // _WORD, src_offset, dst_offset)
             chunk += shape.chunks
 
-    data = head + body + tail
+    start = tail_at + len(tail)
+    if indexing:
+        head[4:8], inputs[start // 8] = struct.pack("<I", start // _WORD), INDICES
+    data = head + body + tail + indexing
     capacity = capacities[bisect.bisect_left(capacities, len(data))]
     table = np.frombuffer(data.ljust(capacity, b"\0"), np.uint64)
     for shape, place in places.items():
@@ -192,11 +244,14 @@ def _encode(groups: list[Group], capacities: Sequence[int], buffers: int, column
             else:
                 inputs |= {word + i: buffers + 1 + packed_at + i for i in range(1 + in_f64)}
     return Launch(
-        VARIANTS[bisect.bisect_left(VARIANTS, max([shape.arithmetic for shape in places]))],
+        VARIANTS[
+            bisect.bisect_left(VARIANTS, max([shape.arithmetic for shape in places], default=0))
+        ],
         blocks,
         table,
         np.array(list(inputs), np.intp),
         np.array(list(inputs.values()), np.intp),
         buffers in inputs.values(),
         list(map(str, groups)),
+        start // 8 + 2 if indexing else None,
     )

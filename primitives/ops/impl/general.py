@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from typing import ClassVar
 
 from primitives.dispatch.operation import trusted
 from primitives.dispatch.primitive_desc import PrimitiveDesc
@@ -14,7 +15,7 @@ class General(PrimitiveDesc):
     """Lowers each placement to strided nests, and each destination's padding to fills."""
 
     name = "general"
-    takes = ("runtime_dims",)
+    takes: ClassVar[Collection[str]] = ("runtime_dims", "saturate")
 
     def init(self) -> None:
         self.emit(self.nests())
@@ -43,6 +44,8 @@ class General(PrimitiveDesc):
 @trusted
 class GeneralAssemble(General):
     """The general lowering, and a fill for each gap between the sources."""
+
+    takes = ("saturate",)
 
     def nests(self) -> Iterator[Nest]:
         yield from super().nests()

@@ -32,7 +32,7 @@ class SimpleConcat(PrimitiveDesc):
     """Takes sources that share the destination's layout from the axis inward, without padding."""
 
     name = "simple"
-    takes = ("runtime_dims",)
+    takes = ("runtime_dims", "saturate")
 
     #: `perm[d]` is the place of dim `d` in the whole's stride order, outermost first.
     perm: Ints
@@ -93,7 +93,7 @@ class SimpleConcat(PrimitiveDesc):
 class SimpleSplit(SimpleConcat):
     """The simple concat, read backwards: the whole is the source."""
 
-    takes = ("runtime_dims",)
+    takes = ("runtime_dims", "saturate")
     _part_role, _strides_table = "destination", "ostrides"
 
     def _tensors(self) -> tuple[MemoryDesc, Sequence[MemoryDesc]]:

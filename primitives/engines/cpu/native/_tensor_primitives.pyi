@@ -7,6 +7,7 @@ from memory import Memory, MemoryDesc
 from memory.common.checks import Array
 from primitives.plan import Loop, Run
 from primitives.plan.formulas import Table
+from primitives.plan.indexing import Walk
 from primitives.plan.terms import Term
 
 _Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], Sequence[Term]]
@@ -74,6 +75,17 @@ class Builder:
     def weave(
         self, runs: Sequence[Run], loops: Sequence[Loop], rows_at: int, depth: int, /
     ) -> None: ...
+    def indices(
+        self,
+        count: int,
+        stride: int,
+        itemsize: int,
+        size: int,
+        skips: bool,
+        walks: Sequence[Walk],
+        /,
+    ) -> None: ...
+    def indexed(self) -> None: ...
     def finish(self) -> Executable: ...
 
 def get_num_threads() -> int: ...

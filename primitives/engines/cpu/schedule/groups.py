@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from memory.common.checks import Ints
 from primitives.engines.cpu import native
+from primitives.engines.cpu.schedule import indexed
 from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileWork
 from primitives.engines.cpu.schedule.nests import (
     DST,
@@ -24,11 +25,12 @@ from primitives.engines.cpu.schedule.nests import (
     power_of_two,
     stretch,
 )
-from primitives.engines.cpu.schedule.passes import row_blocks
+from primitives.engines.cpu.schedule.passes import convert, row_blocks
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, STRETCH, tiled
 from primitives.plan import Nest, Plan, Run, RunTable, normalise
 from primitives.plan.formulas import Table
+from primitives.plan.indexing import MOVED, Indexing
 from primitives.plan.loops import new
 
 _TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
@@ -76,6 +78,12 @@ class Scheduler:
             plan.runtime_dims and Table(plan.srcs + plan.dsts),
         )
         self._builder = native.Builder(isa, *tensors, patterns.data, formulas or None)
+        if indexing := plan.indexing:
+            self._add_indexed(
+                indexing,
+                [x for step in steps if step.src == MOVED for x in nests_of(step, plan, patterns)],
+            )
+            steps = [step for step in steps if step.src != MOVED]
         for table in plan.steps:
             if isinstance(table, RunTable):
                 slots = [booked[name].offset if name in table.slots else -1 for name in _TABLES]
@@ -87,6 +95,26 @@ class Scheduler:
             for part in _parts(group):
                 self._add_group(part)
         self.executable = self._builder.finish()
+
+    def _add_indexed(self, indexing: Indexing, nests: list[TiledNest]) -> None:
+        builder, vector = self._builder, self._processor.vector
+        builder.indices(indexing.count, indexing.stride, indexing.dtype.itemsize, *indexing[3:])
+        for whole in nests:
+            for nest in indexed.tiled(whole, indexing.count, self._processor.l1 // 2):
+                counts = tuple([loop.size for loop in nest.shared])
+                builder.begin(
+                    counts, nest.tile, math.prod(counts) * nest.row_bytes, False, _NO_SLOTS
+                )
+                builder.indexed()
+                if nest.conversion:
+                    builder.convert(*convert(nest, vector).arguments)
+                else:
+                    builder.copy(nest.as_run(nest.run.size), nest.loops, 0, 1, False)
+                self.groups.append(
+                    LoopGroup(
+                        counts, nest.tile, [f"indexed {'convert' if nest.conversion else 'copy'}"]
+                    )
+                )
 
     def _try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int]) -> bool:
         """Takes runs that are long or few, for which there is nothing to choose."""

@@ -16,12 +16,15 @@ from primitives.engines.cpu.schedule.processor import LINE
 from primitives.engines.cpu.schedule.tiling import LONG_LOOP
 from primitives.plan import Loop, Run
 from primitives.plan.loops import ONCE, count, simplified
+from primitives.plan.terms import Operation
 
 #: Element sizes that the transpose kernels have, and the longest row of a weave.
 TRANSPOSABLE, MAX_WOVEN = (1, 2, 4, 8, 16), 16 * LINE
 #: In the order of the native `Method`.
 _METHODS = "transpose along dst", "transpose along src", "transpose buffered", "transpose folded"
 _in_order = functools.partial(sorted, key=operator.itemgetter(DST), reverse=True)
+#: The native term that follows those of a computation.
+_SATURATE = [(len(Operation), 0, 0)]
 _size = operator.itemgetter(1)
 _TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 
@@ -204,7 +207,7 @@ def _methods(
 def convert(nest: TiledNest, vector: int) -> Pass:
     """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
     assert nest.conversion
-    (source, target, scales, terms), run, tile = nest.conversion, nest.run, nest.loops
+    (source, target, scales, terms, saturates), run, tile = nest.conversion, nest.run, nest.loops
     loops = _in_order(tile)
     *outer, rows, row = [ONCE, *_walked([*loops, run])]
     by_row, by_column = any(rows[3:]), any(row[3:])
@@ -230,7 +233,7 @@ def convert(nest: TiledNest, vector: int) -> Pass:
         *(
             _TYPE_CODES[source],
             _TYPE_CODES[target],
-            scales and (*scales, src_steps, dst_steps, terms),
+            scales and (*scales, src_steps, dst_steps, _SATURATE if saturates else terms),
         ),
     )
     cost = Cost(0, moves, 3 * vectors, count(outer) * (1 + 3 / batch))

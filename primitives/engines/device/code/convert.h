@@ -18,7 +18,7 @@ typedef struct {
   i32 src_step, dst_step;
   // Each side's scale and zero point; or, if they vary along an axis, their address.
   Record src, dst;
-  bool varies;
+  bool varies, saturates;
   Offsets at;
   Record terms;
 } Conversion;
@@ -34,6 +34,23 @@ DEVICE u64 quant_param(Record address, u32 at, u32 step, u32 lane) {
 }
 
 DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); }
+
+DEVICE float largest(Type type) {
+  if (type.size == 1) return type.kind == F8_E4M3 ? 448 : 57344;
+  return type.kind == F16 ? 65504 : as_float(type.kind == BF16 ? 0x7f7f0000 : 0x7f7fffff);
+}
+
+// It rounds to the working type first. A NaN fails both tests.
+#define WITHIN(x, limit) ((x) > (limit) ? (limit) : (x) < -(limit) ? -(limit) : (x))
+DEVICE float saturated_float(const Conversion* c, float x) { return WITHIN(x, largest(c->to)); }
+#if ARITHMETIC >= IN_F64
+DEVICE double saturated_double(const Conversion* c, double x) {
+  if (c->from.size < 8 && c->to.size < 8) return saturated_float(c, x);
+  const double limit = c->to.size == 8 ? as_double(join(0xffffffff, 0x7fefffff)) : largest(c->to);
+  return WITHIN(x, limit);
+}
+#endif
+#define SATURATED(Real, c, x) saturated_##Real(c, x)
 
 // The two precisions differ only in their types, and C has no templates. A unit has at most two
 // lanes in f64, so there parameters are not worth the registers that would keep them.
@@ -61,6 +78,8 @@ DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); 
         EACH(u) in_f32[u] = (float)real_at(c->src, 0) / (float)real_at(c->dst, 0);                \
       }                                                                                           \
       EACH(u) x[u] = COMPUTE(c, x[u], src_zero[u], ratio[u], dst_zero[u], in_f32[u]);             \
+      if (c->saturates)                                                                           \
+        EACH(u) x[u] = SATURATED(Real, c, x[u]);                                                  \
       encode(codes, x, c->to);                                                                    \
       EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                                   \
     }                                                                                             \

@@ -69,8 +69,8 @@ void bind_builder(nb::module_& m) {
       .def("finish", &Builder::finish);
   // In the order of `Recipe::Step`.
   int step = 0;
-  for (const char* name :
-       {"begin", "runs", "row_blocks", "copy", "convert", "transpose", "columns", "weave"})
+  for (const char* name : {"begin", "runs", "row_blocks", "copy", "convert", "transpose", "columns",
+                           "weave", "indices", "indexed"})
     builder.def(name, [step = Recipe::Step(step++)](Builder& self, nb::args arguments) {
       self.recipe.add(step, arguments, self.table);
     });

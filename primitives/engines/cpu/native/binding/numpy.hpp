@@ -33,6 +33,8 @@ PyObject* with_python_errors(const Call& call) noexcept try {
   return error.restore(), nullptr;
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();
+} catch (const std::out_of_range& error) {
+  return PyErr_Format(PyExc_IndexError, "%s", error.what());
 } catch (const std::exception& error) {
   return PyErr_Format(PyExc_ValueError, "%s", error.what());
 }

@@ -46,6 +46,21 @@ class Reader {
     return terms;
   }
 
+  Indexing indexing() {
+    Indexing found{word(), word(), word(), word(), bool(word()), {}};
+    require(word() == 4, "the indices are malformed");
+    for (Walk& walk : found.walks) {
+      require(word() == 2, "the indices are malformed");
+      walk.by_value = word();
+      for (Index n = word(); n > 0; --n) {
+        const Indices digit = indices();
+        require(digit.size() == 2, "the indices are malformed");
+        walk.digits.push_back({digit[0], digit[1]});
+      }
+    }
+    return found;
+  }
+
   Type type() {
     const Index code = word();
     require(0 <= code && code < kTypes, "only real types convert");
@@ -122,8 +137,11 @@ class Recipe::Maker {
     const Index step = words.word();
     words.word();  // The number of its arguments.
     if (step == begin) return begin_group(words);
+    if (step == indices) return program_->set_indexing(words.indexing());
     require(group_ || at_run_time_, "no loop group has begun");
     if (!group_) return;
+    if (step == indexed) return group_->make_indexed(program_->indexing());
+    require(!group_->indexing || step == copy || step == convert, "that pass takes no indices");
     if (step == copy || step == convert || step == transpose) return add_pass(step, words);
 
     const Few<Run> listed = words.runs(at_run_time_);
@@ -213,7 +231,7 @@ Recipe::~Recipe() = default;
 void Recipe::write(nb::handle given, nb::handle slot_of, int depth) {
   if (given.is_none()) return words_.push_back(0);
   if (PyList_Check(given.ptr()) || PyTuple_Check(given.ptr())) {
-    require(depth < 4, "a step is malformed");
+    require(depth < 5, "a step is malformed");
     words_.push_back(nb::len(given));
     for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(given.ptr()); ++i)
       write(nb::borrow(PySequence_Fast_GET_ITEM(given.ptr(), i)), slot_of, depth + 1);

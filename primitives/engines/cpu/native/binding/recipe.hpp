@@ -39,7 +39,7 @@ class Formulas {
 
 class Recipe {
  public:
-  enum Step { begin, runs, row_blocks, copy, convert, transpose, columns, weave };
+  enum Step { begin, runs, row_blocks, copy, convert, transpose, columns, weave, indices, indexed };
 
   Recipe(const Kernels& kernels, Index n_srcs, Index n_dsts, Index scratchpad_bytes,
          std::string constants);

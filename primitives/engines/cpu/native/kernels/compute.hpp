@@ -6,6 +6,9 @@
 namespace primitives {
 namespace {
 
+// The largest finite value of each float type.
+constexpr double kLargest[] = {__DBL_MAX__, __FLT_MAX__, 65504, 0x1.fep127, 448, 57344};
+
 template <class Work>
 class Computer {
  public:
@@ -48,7 +51,22 @@ class Computer {
              (n_ >= 4 * kLanes || m_ == 1 || stride == n_ * kSize);
     };
     Rows in{const_cast<Byte*>(src), rows.src};
-    if (!is_direct(c_.from, columns.src, rows.src)) {
+    if (t_.terms[0].operation == Term::saturate) {
+      const auto at = [&](const double* scales, Index Loop::* step) {
+        return scales + row_ * rows.*step + column_ * columns.*step;
+      };
+      convert({c_.from,
+               kWork,
+               src,
+               buffer_,
+               kOnce,
+               {m_, rows.src, buffer.stride, rows.src_scale, rows.dst_scale},
+               {n_, columns.src, kSize, columns.src_scale, columns.dst_scale},
+               at(c_.src_scales, &Loop::src_scale),
+               at(c_.dst_scales, &Loop::dst_scale),
+               c_.zero_points});
+      in = buffer;
+    } else if (!is_direct(c_.from, columns.src, rows.src)) {
       Converter<Work>::convert({c_.from,
                                 kWork,
                                 src,
@@ -107,7 +125,8 @@ class Computer {
         operate(term.operation, from, to, count,
                 [this]<class V>(Index i, V) { return load<V>(spread_ + i); });
       } else {
-        const Work y = Work(operands[row * down]);
+        const Work y = Work(term.operation == Term::saturate ? kLargest[min(int(c_.to), 5)]
+                                                             : operands[row * down]);
         operate(term.operation, from, to, count, [y]<class V>(Index, V) { return y - V{}; });
       }
     }
@@ -142,6 +161,8 @@ class Computer {
         return walk([](auto, auto y) LAMBDA { return y; });
       case Term::round:
         return walk([](auto x, auto) LAMBDA { return rounded(x); });
+      case Term::saturate:  // A NaN fails both tests.
+        return walk([](auto x, auto y) LAMBDA { return x > y ? y : x < -y ? -y : x; });
       default:
         return walk([](auto x, auto) LAMBDA { return x; });
     }

@@ -237,8 +237,16 @@ void copy_places(const Block& block, const Place* places, Index count) {
     });
   };
   const Index n = block.n;
-  n <= 2 * kLine ? with_move(n, walk)
-                 : walk([n](Byte* dst, const Byte* src) { copy_run(dst, src, n); });
+  if (n <= 2 * kLine) return with_move(n, walk);
+  // Places that come from indices may be anywhere, so the start of each run is fetched ahead.
+  const Index ahead = 1 + 16 * kLine / n, fetched = min(n, 8 * kLine);
+  each_row(block, [=](Byte* dst, const Byte* src) LAMBDA {
+    for (Index k = 0; k < count; ++k) {
+      for (Index at = 0; at < fetched && k + ahead < count; at += kLine)
+        prefetch(src, places[k + ahead].src + at);
+      copy_run(dst + places[k].dst, src + places[k].src, n);
+    }
+  });
 }
 
 void stream(const Block& block) {

@@ -114,7 +114,7 @@ struct Conversion {
   Index zero_points;  // how far behind its scale each zero point lies
 };
 
-// One step of a computation: see terms.py.
+// One step of a computation: see terms.py. `saturate` stands alone, behind a quantization.
 struct Term {
   enum Operation {
     add,
@@ -125,7 +125,8 @@ struct Term {
     divide_into,
     replace,
     round,
-    widen
+    widen,
+    saturate
   };
   enum Cursor { none, src_scale, dst_scale };
   Index operation, cursor, column;

@@ -23,6 +23,38 @@ class CopyPass : public InnerTilePass {
          });
   }
 
+  // The indices are the places, so that one call takes them all.
+  void run_indexed(Tile& tile) const override {
+    const auto& [loops, listed, n] = whole_;
+    if (listed.size() > 1) return Pass::run_indexed(tile);
+    const auto& walks = tile.group.indexing->walks;
+    const Index first = tile.index[tile.tables.depth - 1], *const values = tile.call.indices;
+    Place places[kMaxListed];
+    Index count = 0;
+    const auto list = [&](auto offset) {
+      for (Index place = first; place < first + tile.rows; ++place) {
+        const Index value = values[place];
+        places[count] = {offset(0, place, value), offset(1, place, value)};
+        count += value != Indexing::kSkipped;
+      }
+    };
+    if (walks[0].digits.size() + walks[1].digits.size() > 2) {
+      list([&](int side, Index place, Index value) { return walks[side].at(place, value); });
+    } else {
+      const Index strides[] = {walks[0].digits[0].stride, walks[1].digits[0].stride};
+      const bool by_value[] = {walks[0].by_value, walks[1].by_value};
+      list([=](int side, Index place, Index value) {
+        return (by_value[side] ? value : place) * strides[side];
+      });
+    }
+    const Loop& rows = loops.back();
+    each(loops.data(), loops.size() - 1, {tile.src(run_), tile.dst(run_), 0, 0},
+         [&, n = n](const Position& at) {
+           tile.group.kernels.copy_places({at.src, at.dst, n, rows.size, rows.src, rows.dst},
+                                          places, count);
+         });
+  }
+
  private:
   struct Walk {
     Loops loops;
@@ -64,7 +96,8 @@ class ConvertPass : public InnerTilePass {
     const Loops& all = loops(tile);
     const std::size_t depth = all.size() - 2;
     const bool batches = depth && !all[depth - 1].src_scale && !all[depth - 1].dst_scale;
-    Index src_scale = src_scale_, dst_scale = dst_scale_;
+    Index src_scale = src_scale_ + tile.shifts[Indexing::src_scale],
+          dst_scale = dst_scale_ + tile.shifts[Indexing::dst_scale];
     for (std::size_t d = 0; d < src_steps_.size(); ++d) {
       src_scale += tile.index[d] * src_steps_[d];
       dst_scale += tile.index[d] * dst_steps_[d];
@@ -98,6 +131,8 @@ class ConvertPass : public InnerTilePass {
       Reach columns{bounded(first), bounded(first) + 1};
       for (const Loop& loop : inner_.loops) columns.repeat(loop.size, loop.*step);
       for (std::size_t d = 0; d < steps.size(); ++d) columns.repeat(group.counts[d], steps[d]);
+      columns = group.widened(columns,
+                              step == &Loop::src_scale ? Indexing::src_scale : Indexing::dst_scale);
       group.quant_params.include(columns);
       rows.*step = steps.back();
       return columns;
@@ -106,7 +141,7 @@ class ConvertPass : public InnerTilePass {
                              reach(scales.src, scales.src_steps, &Loop::src_scale),
                              reach(scales.dst, scales.dst_steps, &Loop::dst_scale)};
     for (const Term& term : terms_ = scales.terms) {
-      require(0 <= term.operation && term.operation <= Term::widen && 0 <= term.cursor &&
+      require(0 <= term.operation && term.operation <= Term::saturate && 0 <= term.cursor &&
                   term.cursor <= Term::dst_scale,
               "a term is malformed");
       const auto [first, end] = cursors[term.cursor];

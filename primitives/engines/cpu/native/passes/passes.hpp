@@ -8,7 +8,6 @@ namespace primitives {
 
 using Runs = std::span<const Run>;
 
-constexpr Index kMaxListed = 512;
 constexpr Loop kOnce{1, 0, 0, 0, 0};
 
 // A run's loops within a tile, outermost first. The one at `rows_at` stands for the tile's rows.

@@ -22,6 +22,8 @@ int Launch::call(void* self, void* const* buffers) noexcept try {
   return kDone;
 } catch (const std::bad_alloc&) {
   return kOutOfMemory;
+} catch (const BadIndex&) {
+  return kBadIndex;
 }
 
 }  // namespace primitives

@@ -6,7 +6,7 @@
 namespace primitives {
 
 // What a call from C returns.
-enum Status { kDone, kBuffersRefused, kOutOfMemory };
+enum Status { kDone, kBuffersRefused, kOutOfMemory, kBadIndex };
 
 class Launch {
  public:

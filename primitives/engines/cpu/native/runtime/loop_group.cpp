@@ -98,6 +98,8 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
     } else {
       for (std::size_t d = 0; d < counts.size(); ++d) reach.repeat(counts[d], strides[d]);
     }
+    require(!indexing || (buffer >= 0 && !strides.back()), "an indexed run is malformed");
+    reach = widened(reach, stride == &Loop::src ? Indexing::src : Indexing::dst);
     return std::pair(reach, strides);
   };
   const auto [src_reach, ins] =
@@ -118,6 +120,32 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
   starts.push_back(row_bytes);
   istrides.append(ins), ostrides.append(outs);
   return Index(ends.size()) - 1;
+}
+
+void LoopGroup::make_indexed(const Indexing& given) {
+  require(ends.empty() && tile > 0 && tile <= kMaxListed && counts.back() == given.count,
+          "an indexed loop group is malformed");
+  indexing = &given;
+}
+
+Reach LoopGroup::widened(Reach reach, int which) const {
+  if (!indexing) return reach;
+  const auto& [by_value, digits] = indexing->walks[which];
+  Index end = by_value ? indexing->size : indexing->count;
+  for (std::size_t k = digits.size(); k--; end = std::min(end, digits[k].weight))
+    reach.repeat((end - 1) / digits[k].weight + 1, digits[k].stride);
+  return reach;
+}
+
+void Pass::run_indexed(Tile& tile) const {
+  const Index first = tile.index[tile.tables.depth - 1];
+  for (Index place = first; place < first + tile.rows; ++place) {
+    const Index value = tile.call.indices[place];
+    if (value == Indexing::kSkipped) continue;
+    for (int k = 0; k < 4; ++k) tile.shifts[k] = tile.group.indexing->walks[k].at(place, value);
+    run(tile);
+  }
+  std::fill_n(tile.shifts, 4, 0);
 }
 
 void LoopGroup::add_pass(std::unique_ptr<Pass> pass) { passes_.push_back(std::move(pass)); }
@@ -152,7 +180,7 @@ void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Inde
     for (Index unit = begin; unit < end; ++unit) {
       at.rows = std::min(tile, rows - at.index[last]);
       prefetch(at);
-      for (const auto& pass : passes_) pass->run(at);
+      for (const auto& pass : passes_) indexing ? pass->run_indexed(at) : pass->run(at);
       if ((at.index[last] += tile) < rows) continue;
       at.index[last] = 0;
       for (int d = last; d-- && ++at.index[d] == counts[d];) at.index[d] = 0;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "few.hpp"
+#include "indexing.hpp"
 #include "kernels/kernels.hpp"
 
 namespace primitives {
@@ -17,6 +18,8 @@ namespace primitives {
 // Buffers that a run may name besides the arguments.
 constexpr Index kStaging = -1, kConstants = -2;
 constexpr Index kStagingBytes = 1 << 20;
+// The most places that a copy lists, for its inner loops or for a tile of indices.
+constexpr Index kMaxListed = 512;
 
 // Gives this thread its staging buffer, for as long as it lives, unless memory has run out.
 bool reserve_staging() noexcept;
@@ -48,6 +51,7 @@ struct Call {
   const Byte* const* src_ends;
   const double* quant_params;
   Index quant_columns;
+  const Index* indices;
 };
 
 class LoopGroup;
@@ -60,6 +64,7 @@ struct Tile {
   Byte* staging;
   Index index[kMaxLoops];  // in the shared loops, of the tile's first row
   Index rows;
+  Index shifts[4] = {};  // what one index adds, by the walks of an `Indexing`
 
   const Byte* src(Index run) const;
   Byte* dst(Index run) const;
@@ -72,6 +77,8 @@ struct Tile {
 struct Pass {
   virtual ~Pass() = default;
   virtual void run(const Tile& tile) const = 0;
+  // For a tile whose rows are indices. By default it runs once for each.
+  virtual void run_indexed(Tile& tile) const;
 };
 
 class LoopGroup {
@@ -87,6 +94,10 @@ class LoopGroup {
 
   // Adds a run whose element has `src_bytes`, and which these loops repeat within each row.
   Index add_run(const Run& run, Index src_bytes, std::span<const Loop> inner = {});
+  // Has the rows stand for the indices, before any run is added.
+  void make_indexed(const Indexing& indexing);
+  // A reach, with all that the indices may add to it along one of their walks.
+  Reach widened(Reach reach, int walk) const;
   void add_pass(std::unique_ptr<Pass> pass);
 
   // Bytes where there are no passes, and otherwise tiles.
@@ -101,6 +112,7 @@ class LoopGroup {
   Few<Ends, 3> ends;
   Few<Index> nelems, istrides, ostrides, starts{0};
   Reach quant_params;
+  const Indexing* indexing = nullptr;
   bool converts = false, uses_staging = false;
 
  private:
@@ -114,7 +126,7 @@ class LoopGroup {
 inline const Byte* Tile::src(Index run) const {
   const LoopGroup::Ends& ends = group.ends[run];
   if (ends.src == kStaging) return staging + ends.src_offset;
-  const Byte* at = tables.iptrs[run];
+  const Byte* at = tables.iptrs[run] + shifts[Indexing::src];
   for (int d = 0; d < tables.depth; ++d) at += index[d] * tables.istrides[run * tables.depth + d];
   return at;
 }
@@ -122,7 +134,7 @@ inline const Byte* Tile::src(Index run) const {
 inline Byte* Tile::dst(Index run) const {
   const LoopGroup::Ends& ends = group.ends[run];
   if (ends.dst == kStaging) return staging + ends.dst_offset;
-  Byte* at = tables.optrs[run];
+  Byte* at = tables.optrs[run] + shifts[Indexing::dst];
   for (int d = 0; d < tables.depth; ++d) at += index[d] * tables.ostrides[run * tables.depth + d];
   return at;
 }

@@ -14,7 +14,10 @@ class Program::Execution {
         tables_(program.groups_.size()),
         own_scratchpad_(buffers.scratchpad ? 0 : program.booked_ / sizeof(Index)),
         pointers_(program.n_srcs + program.unbooked_pointers_),
-        call_{pointers_.data(), buffers.quant_params, buffers.quant_columns} {
+        indices_(program.indexing_ ? program.indexing_->count : 0),
+        call_{pointers_.data(), buffers.quant_params, buffers.quant_columns, indices_.data()} {
+    if (program.indexing_)
+      program.indexing_->read(buffers.origins[Indexing::kSource], indices_.data());
     if (program.equip_ && !program.equip_()) throw std::bad_alloc();
     Byte** spare = pointers_.data();
     for (Index i = 0; i < program.n_srcs; ++i)
@@ -80,6 +83,7 @@ class Program::Execution {
   Few<RunTables, 8> tables_;
   Few<Index, 256> own_scratchpad_;
   Few<Byte*, 128> pointers_;
+  Few<Index, 64> indices_;
   const Call call_;
 };
 
@@ -90,6 +94,26 @@ Program::Program(Index n_srcs, Index n_dsts, Index scratchpad_bytes,
       scratchpad_bytes_(scratchpad_bytes),
       constants_(std::move(constants)) {
   std::fill(reaches.begin(), reaches.end(), Reach{});
+}
+
+void Program::set_indexing(const Indexing& given) {
+  require(groups_.empty() && !indexing_ && n_srcs > Indexing::kSource &&
+              bounded(given.count) >= 0 && bounded(given.size) >= 0 &&
+              (given.itemsize == 4 || given.itemsize == 8),
+          "the indices are malformed");
+  for (const auto& [by_value, digits] : given.walks) {
+    require(!digits.empty() && digits[0].weight == 1, "the indices are malformed");
+    for (std::size_t k = 1; k < digits.size(); ++k)
+      require(digits[k].weight > digits[k - 1].weight, "the indices are malformed");
+  }
+  if (given.count)
+    (reaches[Indexing::kSource] = {0, given.itemsize}).repeat(given.count, given.stride);
+  indexing_ = std::make_unique<Indexing>(given);
+}
+
+const Indexing& Program::indexing() const {
+  require(indexing_ && indexing_->size, "the program has no indices");
+  return *indexing_;
 }
 
 LoopGroup& Program::begin(const Kernels& kernels, Indices counts, Index tile, Index cost,
@@ -128,17 +152,15 @@ void Program::end(const Slots& slots) {
 }
 
 void Program::run(const Buffers& buffers) const {
-  if (!cost()) return;
   const Execution execution(*this, buffers);
-  share(cost(), Execution::work, &execution, equip_);
+  if (cost()) share(cost(), Execution::work, &execution, equip_);
 }
 
 void Program::run_part(const Buffers& buffers, Index part, Index parts) const {
   require(0 <= part && part < parts, "there is no such part");
   const auto edge = [&](Index k) { return Index(__int128(cost()) * k / parts); };
-  if (edge(part) == edge(part + 1)) return;
   const Execution execution(*this, buffers);
-  Execution::work(&execution, edge(part), edge(part + 1));
+  if (edge(part) < edge(part + 1)) Execution::work(&execution, edge(part), edge(part + 1));
 }
 
 }  // namespace primitives

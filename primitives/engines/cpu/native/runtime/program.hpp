@@ -31,6 +31,9 @@ class Program {
   LoopGroup& begin(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
   void end(const Slots& slots);
   void drop() { groups_.pop_back(); }
+  // Gives the program its indexed loop, before any loop group is begun.
+  void set_indexing(const Indexing& indexing);
+  const Indexing& indexing() const;
   void reserve(std::size_t groups) { groups_.reserve(groups); }
 
   // Everything, on as many threads as pay. The buffers must hold the reaches.
@@ -53,6 +56,7 @@ class Program {
   Few<Index> units_;
   Index scratchpad_bytes_, booked_ = 0, unbooked_pointers_ = 0;
   std::shared_ptr<const std::string> constants_;  // with a line to spare, for a weave's wide loads
+  std::unique_ptr<const Indexing> indexing_;
   Equip equip_ = nullptr;
 };
 

@@ -1,0 +1,52 @@
+"""Tiles for an indexed loop. Their rows are the indices, and each row is a part of one slice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from primitives.engines.cpu.native import MAX_LISTED
+from primitives.engines.cpu.schedule.nests import TiledNest, power_of_two
+from primitives.engines.cpu.schedule.processor import LINE
+from primitives.plan import Loop
+from primitives.plan.formulas import cut
+from primitives.plan.loops import coarsened, resized, shifted
+
+
+def tiled(nest: TiledNest, indices: int, nbytes: int) -> Iterator[TiledNest]:
+    """Tiles of about `nbytes`. Short runs take many indices at once, so that those share lines."""
+    width = nest.row_bytes
+    rows = min(power_of_two(max(nbytes // width, 1)), MAX_LISTED)
+    room = nbytes // (min(int(indices), rows) if width < LINE else 1)
+    yield from _filled(nest._replace(tile=rows), Loop(indices, 0, 0), room, nbytes)
+
+
+def _filled(nest: TiledNest, rows: Loop, room: int, nbytes: int) -> Iterator[TiledNest]:
+    """Takes the innermost loops into a row while they fit `room`, and the next one in part."""
+    if nest.row_bytes > 2 * room and not nest.inner:  # Threads share a long run.
+        loop, rest, step = nest.run, nest.shared, power_of_two(room // max(nest.run[1:3]))
+    elif nest.shared and (step := power_of_two(room // nest.row_bytes)) > 1:
+        loop, rest = nest.shared[-1], nest.shared[:-1]
+        if loop.size < 2 * step:
+            yield from _filled(
+                nest._replace(shared=rest, inner=(loop, *nest.inner)), rows, room, nbytes
+            )
+            return
+    else:
+        yield _finished(nest, rows, nbytes)
+        return
+    whole, last = cut(loop.size, step)
+    for first, size, shared in (
+        (0, step, (*rest, resized(coarsened(loop, step), whole // step))),
+        (whole, last, rest),
+    ):
+        part = shifted(nest, loop, first)._replace(shared=shared)
+        if loop is nest.run:
+            part = part._replace(run=resized(loop, size))
+        else:
+            part = part._replace(inner=(resized(loop, size), *nest.inner))
+        yield from [_finished(part, rows, nbytes)] if size else ()
+
+
+def _finished(nest: TiledNest, rows: Loop, nbytes: int) -> TiledNest:
+    tile = min(nest.tile, power_of_two(2 * nbytes // nest.row_bytes))
+    return nest._replace(shared=(*nest.shared, rows), tile=tile)
