@@ -49,7 +49,7 @@ def signature(values: Iterable[Any], srcs: list[Any], shapes: list[Any]) -> tupl
         ):
             key += kind, signature(x.items() if kind is dict else x, srcs, shapes)
         elif kind is slice:
-            key += kind, signature((x.start, x.stop, x.step), [], [])
+            key += kind, *[n if n is None else operator.index(n) for n in (x.start, x.stop, x.step)]
         elif _is_source(x):
             desc = x.desc if isinstance(x, Memory) else None
             key += kind, desc.dtype if desc else getattr(x, "dtype", None)

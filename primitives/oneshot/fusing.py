@@ -20,7 +20,6 @@ from primitives.tracing import Slot, mapped
 _KEPT = 256
 #: The most calls that go to NumPy between two traces that find no plan.
 _LONGEST_WAIT = 64
-_RESULTS = np.ndarray, np.generic
 
 
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,6 +44,8 @@ class _Fused:
         #: The last trace that holds for other shapes too, as that of a fixed crop does.
         self._cropping: Traced | None = None
         self._wait, self._next_wait = -1, 1
+        #: Whether a trace has returned a captured array, and whether one has returned a 0-d one.
+        self._returns_captured = self._returns_scalars = False
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         srcs: list[Any] = []
@@ -82,6 +83,9 @@ class _Fused:
         is_due = self._wait < 0 or key in self._traces or arguments.needs_engine
         if is_due or not self._wait:
             traced = Traced(self._function, arguments, key[:2])
+            made = [traced.whole.links[i] for i in traced.whole.results]
+            self._returns_captured |= any(x.move == "constant" for x in made)
+            self._returns_scalars |= any(not x.shape for x in made)
             # New shapes may come to a known chain, as crops of other images do. While they do not,
             # a trace is tried ever more rarely.
             if is_due or traced.is_known:
@@ -100,11 +104,15 @@ class _Fused:
     @np.errstate(all="ignore")
     def _by_numpy(self, arguments: Arguments) -> tuple[Any, list[Array]]:
         def slot(x: Any) -> Any:
-            if not isinstance(x, _RESULTS):
+            if not (
+                isinstance(x, np.ndarray) or (self._returns_scalars and isinstance(x, np.generic))
+            ):
                 return x
             # What is writable is no view of a source, but it may be one of another result.
             result = ascontiguousarray(x) if x.ndim else np.array(x)
-            shared = results and any(np.may_share_memory(result, y) for y in results)
+            shared = self._returns_captured or (
+                results and any(np.may_share_memory(result, y) for y in results)
+            )
             results.append(result.copy() if shared or not result.flags.writeable else result)
             return Slot(len(results) - 1)
 

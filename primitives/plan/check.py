@@ -112,7 +112,8 @@ class _Checker:
             raise ValueError(f"a fill of {to} takes {to.itemsize} bytes, not {reprlib.repr(value)}")
         if action is Action.COPY:
             _require_same_size(of, to)
-        if action in (Action.CAST, *_SCALED) and not {of, to} <= REALS:
+        reads_bool = action is Action.COMPUTE and of is DataType.bool and to in REALS
+        if action in (Action.CAST, *_SCALED) and not ({of, to} <= REALS or reads_bool):
             raise ValueError(f"only real types convert, not {of} to {to}")
 
         if (computes := action is Action.COMPUTE) and not 0 < len(unpack(value)) <= MAX_TERMS:

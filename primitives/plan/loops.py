@@ -37,8 +37,10 @@ class Conversion(NamedTuple):
             return None
         columns = None if nest.action is Action.CAST else (nest.src_scale, nest.dst_scale)
         terms = unpack(nest.value) if nest.action is Action.COMPUTE else ()
+        source = plan.srcs[nest.src].dtype
+        source = DataType.u8 if source is DataType.bool else source
         return cls(
-            plan.srcs[nest.src].dtype,
+            source,
             plan.dsts[nest.dst].dtype,
             columns,
             terms,

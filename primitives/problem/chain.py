@@ -58,7 +58,9 @@ class Chain(NamedTuple):
 
 @functools.cache
 def keeps_values(source: DataType, target: DataType) -> bool:
-    """Whether every value of a real type is one of another's."""
+    """Whether every value of a real type, or of bool, is one of another's."""
+    if source is DataType.bool:
+        return True
     if source in INTEGERS and target in INTEGERS:
         return bool(np.can_cast(source.numpy, target.numpy, "safe"))
     if target in INTEGERS:
@@ -72,8 +74,8 @@ def keeps_values(source: DataType, target: DataType) -> bool:
 
 def why_no_cast(source: DataType, target: DataType) -> str:
     """Why a plan cannot cast exactly as NumPy does, if it cannot."""
-    if not {source, target} <= REALS:
-        return "only real types convert"
+    if target not in REALS or source not in {*REALS, DataType.bool}:
+        return "only real types and bool convert, and only to real types"
     if target in INTEGERS and not keeps_values(source, target):
         return "NumPy would truncate or wrap"
     if source in INTEGERS and source.itemsize == 8 and target in (DataType.f32, DataType.bf16):

@@ -118,7 +118,12 @@ def _join(rng: random.Random, x: Array, arrays: Sequence[Array]) -> Step:
 
 def _cast(rng: random.Random, x: Array, _: Sequence[Array]) -> Step | None:
     dtype = rng.choice([*_TYPES, *[DataType.f32] * 8])
-    return None if why_no_cast(BY_NUMPY[x.dtype], dtype) else lambda x, _: x.astype(dtype.numpy)
+    # Noise is no array of bools, so those are not cast.
+    return (
+        None
+        if x.dtype == bool or why_no_cast(BY_NUMPY[x.dtype], dtype)
+        else lambda x, _: x.astype(dtype.numpy)
+    )
 
 
 def _compute(rng: random.Random, x: Array, arrays: Sequence[Array]) -> Step | None:

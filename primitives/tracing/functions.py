@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -117,6 +117,9 @@ def _turn(_: Recorder, function: Any, *args: Any, **kwargs: Any) -> Traced:
     )
     flipped = x.flip([-stride - 1 for stride in turned.strides if stride < 0])
     return flipped.transpose([abs(stride) - 1 for stride in turned.strides])  # type: ignore[no-any-return]
+
+
+FUNCTIONS[np.linalg.matrix_transpose] = _turn
 
 
 @_stands_for("broadcast_to")
@@ -254,6 +257,8 @@ def _border(x: Traced, dim: int, width: int, value: Any) -> Traced:
 def _like(
     recorder: Recorder, function: Any, a: Traced, *args: Any, shape: Any = None, **kwargs: Any
 ) -> Traced:
+    if function is np.full_like and np.ndim(args[0] if args else kwargs.get("fill_value", 0)):
+        raise refusal("full_like with an array", "it must have one value")
     element = function(np.zeros((), a.dtype.numpy), *args, **kwargs)
     return recorder.constant(np.broadcast_to(element, a.shape if shape is None else shape))
 
@@ -275,9 +280,9 @@ def _concatenate(
     if out is not None:
         raise refusal(f"{recorder.label} with out=", "nothing may be written in place")
     given = _listed(arrays)
-    dtype = np.concatenate(
-        [np.zeros(0, _dtype(x)) for x in given], dtype=dtype, casting=casting
-    ).dtype
+    # Python's numbers, which only `axis=None` admits, have no say in the type.
+    empty = [x if type(x) in _WEAK else np.zeros(0, _dtype(x)) for x in given]
+    dtype = np.concatenate(empty, None, dtype=dtype, casting=casting).dtype
     parts = [
         x.cast(data_type(dtype))
         if type(x) is Traced
@@ -344,14 +349,20 @@ def _stack_along(recorder: Recorder, function: Any, tup: Any, **options: Any) ->
 
 @_stands_for("block")
 def _block(recorder: Recorder, function: Any, arrays: Any) -> Traced:
-    def mapped(x: Any, leaf: Callable[[Any], Any]) -> Any:
-        return type(x)([mapped(y, leaf) for y in x]) if isinstance(x, list | tuple) else leaf(x)
+    def found(x: Any, depth: int) -> Iterator[tuple[Any, int]]:
+        if isinstance(x, tuple):
+            raise TypeError("only lists can arrange blocks, not a tuple")
+        if not isinstance(x, list):
+            yield x, depth
+        elif not x:
+            raise ValueError("a list of blocks cannot be empty")
+        else:
+            yield from (leaf for y in x for leaf in found(y, depth + 1))
 
-    leaves: list[Any] = []
-    mapped(arrays, leaves.append)
-    dtype = np.result_type(*map(_dtype, leaves))
-    # The nesting, as NumPy judges it on single elements.
-    depth = function(mapped(arrays, lambda _: 0)).ndim
+    leaves, depths = zip(*found(arrays, 0), strict=True)
+    if len(set(depths)) > 1:
+        raise ValueError(f"the depths of the lists of blocks differ: {sorted(set(depths))}")
+    dtype, depth = np.result_type(*map(_dtype, leaves)), depths[0]
     rank = max(depth, *[len(_shaped(x, np.asarray).shape) for x in leaves])
 
     def joined(x: Any, level: int) -> Any:
@@ -413,11 +424,11 @@ def apply_ufunc(recorder: Recorder, ufunc: Any, *inputs: Any, dtype: Any = None)
     work = data_type(result)
     given: list[Any] = [x if type(x) is Traced else np.asarray(x, result) for x in inputs]
     shape = given[0].shape if not given[1].shape else np.broadcast_shapes(*[x.shape for x in given])
-    # The operand is the one that is captured, or else the smaller.
-    weights = [(type(x) is Traced, math.prod(x.shape), len(x.shape)) for x in given]
+    # The operand is the one that is captured, or else the one that runs along fewer axes.
+    weights = [(type(x) is Traced, len(x.shape) - x.shape.count(1), len(x.shape)) for x in given]
     side = weights[0] < weights[1]
     x, y = given[side], given[not side]
-    if sum([size != 1 for size in y.shape]) > 1 or (type(y) is Traced and y.shape == shape != ()):
+    if (axes := weights[not side][1]) > 1 or (axes and type(y) is Traced and y.shape == shape):
         raise refusal(
             f"{name} of two tensors", "one of them must be a number, or run along one axis"
         )

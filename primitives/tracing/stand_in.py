@@ -27,6 +27,7 @@ _AS_THEY_ARE = {
     np.ndim,
     np.size,
 }
+_OF_MANY = {np.atleast_1d, np.atleast_2d, np.atleast_3d}
 
 
 class Slot(int):
@@ -118,6 +119,11 @@ class StandIn(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[StandIn]:
         return map(self.__getitem__, range(len(self)))
 
+    def __copy__(self, memo: object = None) -> StandIn:
+        return self
+
+    __deepcopy__ = __copy__
+
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return np
 
@@ -128,6 +134,10 @@ class StandIn(NDArrayOperatorsMixin):
             return function(*[x.dtype if type(x) is StandIn else x for x in args], **kwargs)
         if function not in FUNCTIONS:
             raise refusal(function.__name__)
+        for x in (*args, *kwargs.values())[1:] if args and function not in _OF_MANY else ():
+            if type(x) is StandIn and x is not kwargs.get("out"):
+                reason = "an array argument has no values here, so pass a number or a tuple"
+                raise refusal(f"{function.__name__} by an array", reason)
         recorder = self._tensor.recorder
         recorder.label = function.__name__
         made = FUNCTIONS[function](

@@ -73,6 +73,21 @@ def test_constants_are_keyed_by_type_and_value():
         function(X, {1})
 
 
+def test_a_slice_is_keyed_by_the_values_of_its_bounds():
+    function = fuse(lambda x, rows: x[rows])
+    for first in 0, 1, 0, 1:
+        assert_same(function(X, slice(np.array(first), np.array(first + 2))), X[first : first + 2])
+
+
+def test_a_captured_array_is_never_returned_itself():
+    zeros = np.zeros(3)
+    function = fuse(lambda x: (x.T, zeros, np.int64(3)))
+    for n in 4, 3, 2, 1:
+        _, result, number = function(X[:n])
+        assert not np.shares_memory(result, zeros)
+        assert type(number) is np.int64
+
+
 def test_a_repeated_call_traces_once_and_reads_its_operands_anew():
     counted = Counted(lambda x, mean: x - mean)
     function = fuse(counted)

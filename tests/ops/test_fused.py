@@ -81,6 +81,9 @@ SPELLINGS = [
     lambda x: [np.pad(x[0], (13, 17), mode) for mode in ("edge", "reflect", "symmetric", "wrap")],
     lambda x: np.pad(x[0], [[1], [2]], "reflect"),
     lambda x: np.pad(x[:0], 1),
+    lambda x: np.block([[x[0, :, :3], x[1, :, :3]], [x[2]]]),
+    lambda x: np.concatenate([x, 0], axis=None),
+    lambda x: (x[:0] - x[0, 0], x[0, 0, :1] * x[1, 1, :1], np.linalg.matrix_transpose(x)),
     lambda x: (xp := x.__array_namespace__()).astype(xp.concat([x, xp.copy(x)]), xp.float16),
     lambda x: (1 - x / 3, 2 / (x + 0.1) * np.float64(3), -x.astype("f2"), +x, np.negative(x)),
     lambda x: np.multiply(x.astype("f2"), 0.1, dtype="f4"),
@@ -107,6 +110,12 @@ def test_every_cast_is_numpys_or_refused(engine, source):
             continue
         for target in (t for t in REALS if not why_no_cast(middle, t)):
             fused(lambda x, a=middle, b=target: x.astype(a.numpy).astype(b.numpy), x, engine=engine)
+
+
+def test_a_mask_becomes_any_real_type(engine):
+    for target in REALS:
+        assert fused(lambda x, t=target: x.T.astype(t.numpy), X % 3 == 0, engine=engine).passes == 1
+    fused(lambda x: 1 - x.astype("f4") * 0.1, X % 3 == 0, engine=engine)
 
 
 def test_each_step_rounds_as_numpys_does(engine):
@@ -208,6 +217,7 @@ def assign(x):
         (np.ascontiguousarray, "np.asarray, np.array or np.ascontiguousarray"),
         (lambda x: np.pad(x, 1, "mean"), "pad with mode 'mean'"),
         (lambda x: x.repeat([1, 2, 1, 1], 0), "repeat by an array"),
+        (lambda x: np.roll(x, x[0, 0]), "roll by an array"),
         (lambda x: np.stack([x, X]), "stack: an array that it captures"),
     ],
 )

@@ -119,6 +119,8 @@ class Lowering:
             terms = tuple([term for term in terms if term != _ROUND])
         elif target is DataType.f32 and terms[-1:] == (_ROUND,):
             terms = terms[:-1]
+        if source is DataType.bool and target is not source:  # No engine is asked to cast one.
+            terms = terms or (_ROUND,)
         if terms := (_WIDEN,) * (element.is_wide and not has_wide_end) + terms:
             return Action.COMPUTE, pack(terms)
         return Action.COPY if source is target else Action.CAST, b""
