@@ -31,7 +31,7 @@ from primitives.engines.cpu.schedule.tiling import MAX_TILE, STRETCH, tiled
 from primitives.plan import Nest, Plan, Run, RunTable, normalise
 from primitives.plan.formulas import Table
 from primitives.plan.indexing import MOVED, Indexing
-from primitives.plan.loops import new
+from primitives.plan.loops import count, new
 
 _TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(_TABLES)
@@ -99,17 +99,22 @@ class Scheduler:
     def _add_indexed(self, indexing: Indexing, nests: list[TiledNest]) -> None:
         builder, vector = self._builder, self._processor.vector
         builder.indices(indexing.count, indexing.stride, indexing.dtype.itemsize, *indexing[3:])
+        streaming = (
+            2 * indexing.count * sum([count(x.shared) * x.row_bytes for x in nests])
+            > self._figures.streaming
+        )
         for whole in nests:
-            for nest in indexed.tiled(whole, indexing.count, self._processor.l1 // 2):
+            for nest in indexed.tiled(whole, indexing.count, self._processor.l1 * 2):
                 counts = tuple([loop.size for loop in nest.shared])
+                streams = streaming and not nest.conversion and nest.run.size >= 4 * STRETCH
                 builder.begin(
-                    counts, nest.tile, math.prod(counts) * nest.row_bytes, False, _NO_SLOTS
+                    counts, nest.tile, math.prod(counts) * nest.row_bytes, streams, _NO_SLOTS
                 )
                 builder.indexed()
                 if nest.conversion:
                     builder.convert(*convert(nest, vector).arguments)
                 else:
-                    builder.copy(nest.as_run(nest.run.size), nest.loops, 0, 1, False)
+                    builder.copy(nest.as_run(nest.run.size), nest.loops, 0, 1, streams)
                 self.groups.append(
                     LoopGroup(
                         counts, nest.tile, [f"indexed {'convert' if nest.conversion else 'copy'}"]

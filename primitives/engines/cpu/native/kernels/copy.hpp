@@ -239,13 +239,23 @@ void copy_places(const Block& block, const Place* places, Index count) {
   const Index n = block.n;
   if (n <= 2 * kLine) return with_move(n, walk);
   // Places that come from indices may be anywhere, so the start of each run is fetched ahead.
-  const Index ahead = 1 + 16 * kLine / n, fetched = min(n, 8 * kLine);
-  each_row(block, [=](Byte* dst, const Byte* src) LAMBDA {
-    for (Index k = 0; k < count; ++k) {
-      for (Index at = 0; at < fetched && k + ahead < count; at += kLine)
+  const Index ahead = 1 + 48 * kLine / n, fetched = min(n, 8 * kLine);
+  const auto each_place = [=](const Byte* src, auto move) LAMBDA {
+    for (Index k = -ahead; k < count; ++k) {
+      for (Index at = 0; at <= fetched && k + ahead < count; at += kLine)
         prefetch(src, places[k + ahead].src + at);
-      copy_run(dst + places[k].dst, src + places[k].src, n);
+      if (k >= 0) move(places[k].dst, src + places[k].src);
     }
+  };
+  bool adjoin = count && n < 4 * kLongRun;
+  for (Index k = 1; k < count; ++k) adjoin &= places[k].dst == places[0].dst + k * n;
+  each_row(block, [=](Byte* dst, const Byte* src) LAMBDA {
+    if (!adjoin)
+      return each_place(src,
+                        [=](Index at, const Byte* from) LAMBDA { copy_run(dst + at, from, n); });
+    LineWriter<false> writer(dst + places[0].dst, n);
+    each_place(src, [&](Index, const Byte* from) LAMBDA { writer.append(from, n); });
+    writer.flush();
   });
 }
 

@@ -26,26 +26,21 @@ class CopyPass : public InnerTilePass {
   // The indices are the places, so that one call takes them all.
   void run_indexed(Tile& tile) const override {
     const auto& [loops, listed, n] = whole_;
-    if (listed.size() > 1) return Pass::run_indexed(tile);
+    if (listed.size() > 1 || tile.group.streaming) return Pass::run_indexed(tile);
     const auto& walks = tile.group.indexing->walks;
     const Index first = tile.index[tile.tables.depth - 1], *const values = tile.call.indices;
     Place places[kMaxListed];
+    const Index end = first + tile.rows;
     Index count = 0;
-    const auto list = [&](auto offset) {
-      for (Index place = first; place < first + tile.rows; ++place) {
-        const Index value = values[place];
-        places[count] = {offset(0, place, value), offset(1, place, value)};
-        count += value != Indexing::kSkipped;
-      }
-    };
-    if (walks[0].digits.size() + walks[1].digits.size() > 2) {
-      list([&](int side, Index place, Index value) { return walks[side].at(place, value); });
-    } else {
-      const Index strides[] = {walks[0].digits[0].stride, walks[1].digits[0].stride};
-      const bool by_value[] = {walks[0].by_value, walks[1].by_value};
-      list([=](int side, Index place, Index value) {
-        return (by_value[side] ? value : place) * strides[side];
-      });
+    if (walks[0].digits.size() + walks[1].digits.size() > 2 || tile.group.indexing->skips ||
+        walks[1].by_value || !walks[0].by_value) {
+      for (Index place = first; place < end; ++place)
+        if (const Index value = values[place]; value != Indexing::kSkipped)
+          places[count++] = {walks[0].at(place, value), walks[1].at(place, value)};
+    } else {  // A plain gather, whose short rows would feel a branch.
+      const Index src = walks[0].digits[0].stride, dst = walks[1].digits[0].stride;
+      for (Index place = first; place < end; ++place)
+        places[count++] = {values[place] * src, place * dst};
     }
     const Loop& rows = loops.back();
     each(loops.data(), loops.size() - 1, {tile.src(run_), tile.dst(run_), 0, 0},

@@ -7,13 +7,20 @@
 namespace primitives {
 namespace {
 
+// Returns whether any is negative or too large, which one pass without a branch finds.
 template <class T>
-void widen(const Byte* indices, Index stride, Index count, Index* __restrict values) {
-  for (Index i = 0; i < count; ++i) {
-    T value;
-    std::memcpy(&value, indices + i * stride, sizeof value);
-    values[i] = value;
-  }
+bool widen(const Byte* indices, Index stride, Index count, Index size, Index* __restrict values) {
+  std::uint64_t odd = 0;
+  const auto walk = [&](auto step) {
+    for (Index i = 0; i < count; ++i) {
+      T value;
+      std::memcpy(&value, indices + i * step, sizeof value);
+      values[i] = value;
+    }
+  };
+  stride == sizeof(T) ? walk(std::integral_constant<Index, sizeof(T)>()) : walk(stride);
+  for (Index i = 0; i < count; ++i) odd |= values[i] | (std::uint64_t(size - 1) - values[i]);
+  return odd >> 63;
 }
 
 // From the last index back, through a table whose size follows their count.
@@ -33,11 +40,12 @@ void skip_overwritten(Index* values, Index count) {
 }  // namespace
 
 void Indexing::read(const Byte* indices, Index* values) const {
-  (itemsize == 4 ? widen<std::int32_t> : widen<std::int64_t>)(indices, stride, count, values);
-  // Nearly always they are all plain, which one pass without a branch finds.
-  std::uint64_t odd = 0;
-  for (Index i = 0; i < count; ++i) odd |= values[i] | (std::uint64_t(size - 1) - values[i]);
-  for (Index i = 0; odd >> 63 && i < count; ++i) {
+  constexpr Index kBlock = 1024;  // So that the check finds them in L1.
+  const auto read = itemsize == 4 ? widen<std::int32_t> : widen<std::int64_t>;
+  bool odd = false;
+  for (Index i = 0; i < count; i += kBlock)
+    odd |= read(indices + i * stride, stride, std::min(kBlock, count - i), size, values + i);
+  for (Index i = 0; odd && i < count; ++i) {
     Index& value = values[i];
     if (value >= size || (value < -size && !skips))
       throw BadIndex("index " + std::to_string(value) + " at place " + std::to_string(i) +
