@@ -10,7 +10,7 @@ import attrs
 
 from memory import DataType, MemoryDesc, Scratchpad
 from memory.common.checks import MAX_BLOCKS, MAX_DIMS, integer, integers
-from memory.dtypes import REALS
+from memory.dtypes import INTEGERS, REALS
 from memory.geometry.footprints import Access, collide, share_bytes, suspects
 from primitives.plan.formulas import Values
 from primitives.plan.normalise import normalise
@@ -115,6 +115,8 @@ class _Checker:
         reads_bool = action is Action.COMPUTE and of is DataType.bool and to in REALS
         if action in (Action.CAST, *_SCALED) and not ({of, to} <= REALS or reads_bool):
             raise ValueError(f"only real types convert, not {of} to {to}")
+        if action is Action.SATURATE and to in INTEGERS:
+            raise ValueError(f"only floats need to saturate: quantize to {to}")
 
         if (computes := action is Action.COMPUTE) and not 0 < len(unpack(value)) <= MAX_TERMS:
             raise ValueError(f"a computation has 1 to {MAX_TERMS} terms, not {len(unpack(value))}")
