@@ -64,6 +64,7 @@ MODES = {
     "calls": Mode("changing sizes, arguments and sequences", ("ours", "numpy", "torch"), 0.15, 15),
     "fused": Mode("chains of moves, allocation included", ("ours", "numpy", "torch"), 0.1, 5),
     "indexed": Mode("gathers and scatters", ("ours", "numpy", "torch"), 0.15, 5),
+    "low-bit": Mode("quantize and dequantize", ("ours", "numpy", "torch"), 0.15, 3),
     "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
 
@@ -179,7 +180,7 @@ def main(arguments: list[str]) -> int:
         # These alone load the library into this process.
         if options.isa:
             os.environ["PRIMITIVES_MAX_ISA"] = options.isa
-        from benchmarks import calls, choices, fused, indexed, oneshot, overheads, sizes
+        from benchmarks import calls, choices, fused, indexed, low_bit, oneshot, overheads, sizes
 
         timing = options.seconds, options.rounds, options.markdown
         if options.mode in _RACES:
@@ -190,7 +191,8 @@ def main(arguments: list[str]) -> int:
         if options.mode == "calls":
             calls.run(list(contest.versions), options.threads, *timing)
             return 0
-        if checking := {"oneshot": oneshot, "fused": fused, "indexed": indexed}.get(options.mode):
+        checkers = {"oneshot": oneshot, "fused": fused, "indexed": indexed, "low-bit": low_bit}
+        if checking := checkers.get(options.mode):
             return 0 if checking.run(list(contest.versions), options.threads, *timing) else 1
         overheads.planning(*timing)
         overheads.contention(contest, *timing)

@@ -1,40 +1,21 @@
 """`fuse` beside NumPy, eager PyTorch and `torch.compile`, with the result's allocation included."""
 
-import importlib
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
 import primitives
 from benchmarks import chains
-from benchmarks.contenders.flat import FlatCopy
-from benchmarks.problem import Array, reorder
+from benchmarks.problem import Array
+from benchmarks.racing import flat_copies, race, set_up
 from benchmarks.report import Table, duration
-from benchmarks.timing import Timer, sample, timer, wait_for_idle_threads
+from benchmarks.timing import timer
 from memory import MemoryDesc
-
-
-def race(timers: dict[str, Timer], seconds: float, rounds: int) -> dict[str, float]:
-    turns: dict[str, list[float]] = {name: [] for name in timers}
-    for _, (name, run) in itertools.product(range(rounds), timers.items()):
-        turns[name].append(median(sample(run, seconds / rounds)))
-        wait_for_idle_threads()
-    return {name: median(times) for name, times in turns.items()}
-
-
-def flat_copies(nbytes: int, threads: int | None) -> dict[str, Timer]:
-    src, dst = np.ones((2, nbytes), np.uint8)
-    ways = FlatCopy(threads).ways(reorder("", (nbytes,), "u8", "a", "a"), [src], [dst])
-    # The timers hold addresses only.
-    return {
-        f"flat {way}": partial(lambda run, _, n: run(n), run, (src, dst))
-        for way, run in ways.items()
-    }
 
 
 def _peers(case: chains.Case, arrays: list[Array], torch: Any) -> dict[str, Callable[[], object]]:
@@ -97,9 +78,7 @@ def run(
     contenders: Sequence[str], threads: int | None, seconds: float, rounds: int, markdown: bool
 ) -> bool:
     """Print the tables, and return whether all of our results were NumPy's."""
-    torch = importlib.import_module("torch") if "torch" in contenders else None
-    for library in filter(None, [primitives, torch]) if threads else ():
-        library.set_num_threads(threads)
+    torch = set_up(contenders, threads)
     peers = ["numpy", *["torch", "compiled"] * bool(torch)]
     table, right, shares = Table([-16, *[8] * (3 + len(peers)), 8, 8], markdown), True, []
     table.header("chain", "first", "ours", "flat", *peers, "to flat", "to peer")
@@ -114,10 +93,7 @@ def run(
         }
         moved = (sum(x.nbytes for x in arrays) + result.nbytes) // 2
         times = race(timers | flat_copies(moved, threads), seconds, rounds)
-        flat, best = (
-            min(t for name, t in times.items() if name.startswith(x))
-            for x in ("flat", tuple(peers))
-        )
+        flat, best = times["flat"], min(map(times.__getitem__, peers))
         shares.append((flat / times["ours"], best / times["ours"]))
         cells = map(duration, [first, times["ours"], flat, *map(times.__getitem__, peers)])
         table.row(

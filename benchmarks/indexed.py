@@ -1,6 +1,5 @@
 """Gather and scatter beside NumPy's and PyTorch's fastest ways, into destinations that exist."""
 
-import importlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -10,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import primitives
-from benchmarks.fused import flat_copies, race
 from benchmarks.problem import Array
+from benchmarks.racing import flat_copies, race, set_up
 from benchmarks.report import Table, duration
 from benchmarks.timing import timer
 from memory import Memory, MemoryDesc
@@ -85,9 +84,7 @@ def run(
     contenders: Sequence[str], threads: int | None, seconds: float, rounds: int, markdown: bool
 ) -> bool:
     """Print the table, and return whether all results were the same."""
-    torch = importlib.import_module("torch") if "torch" in contenders else None
-    for library in filter(None, [primitives, torch]) if threads else ():
-        library.set_num_threads(threads)
+    torch = set_up(contenders, threads)
     peers, right, shares = ["numpy", *["torch"] * bool(torch)], True, []
     table = Table([-28, *[8] * (4 + len(peers))], markdown)
     table.header("job", "ours", "flat", *peers, "to flat", "to peer")
@@ -103,7 +100,7 @@ def run(
         times = race(
             timers | flat_copies(moved * (3 if job.pages else 2) // 2, threads), seconds, rounds
         )
-        flat = min(t for name, t in times.items() if name.startswith("flat"))
+        flat = times["flat"]
         shares.append((flat / times["ours"], min(map(times.__getitem__, peers)) / times["ours"]))
         cells = map(duration, [times["ours"], flat, *map(times.__getitem__, peers)])
         table.row(job.name, *cells, *[f"{x:.2f}" if same else "WRONG" for x in shares[-1]])

@@ -1,9 +1,8 @@
 """The one-shot functions beside NumPy's and PyTorch's, with the result's allocation included."""
 
-import importlib
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ import numpy as np
 import primitives
 from benchmarks import model
 from benchmarks.problem import Array, Problem, Tensor
+from benchmarks.racing import race, set_up
 from benchmarks.report import Table, duration
-from benchmarks.timing import sample, timer, wait_for_idle_threads
+from benchmarks.timing import timer
 from benchmarks.workloads import WORKLOADS
 from memory import Memory
 
@@ -104,23 +104,11 @@ def _ragged() -> Iterator[Case]:
         yield label, {"ours": ours, "numpy": partial(by_slices, arrays)}
 
 
-def _race(calls: dict[str, Call], seconds: float, rounds: int) -> dict[str, float]:
-    """Each contender's median time, from turns that they take in this one process."""
-    turns: dict[str, list[float]] = {name: [] for name in calls}
-    for _ in range(rounds):
-        for name, call in calls.items():
-            turns[name].append(median(sample(timer(call), seconds / rounds)))
-            wait_for_idle_threads()
-    return {name: median(times) for name, times in turns.items()}
-
-
 def run(
     contenders: Sequence[str], threads: int | None, seconds: float, rounds: int, markdown: bool
 ) -> bool:
     """Print the tables, and return whether all of our results were NumPy's."""
-    torch = importlib.import_module("torch") if "torch" in contenders else None
-    for library in filter(None, [primitives, torch]) if threads else ():
-        library.set_num_threads(threads)
+    torch = set_up(contenders, threads)
     groups = {
         "concatenate": _workloads(torch),
         "tiny arrays": _tiny(),
@@ -133,7 +121,7 @@ def run(
         table.header(title, *names, "peer / ours")
         ratios = []
         for label, calls in cases:
-            times = _race(calls, seconds, rounds)
+            times = race({name: timer(call) for name, call in calls.items()}, seconds, rounds)
             ratios.append(min(t for name, t in times.items() if name != "ours") / times["ours"])
             same = np.array_equal(np.asarray(calls["ours"]()), np.asarray(calls["numpy"]()))
             right &= same

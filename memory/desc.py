@@ -26,7 +26,7 @@ from memory.common.lazy import cached_property, set_fields
 from memory.drawing.grid import Grid, grid
 from memory.drawing.svg import as_svg
 from memory.drawing.text import as_text
-from memory.dtypes import BY_NUMPY, DataType, DataTypeLike
+from memory.dtypes import BY_NUMPY, DataType, DataTypeLike, require_packed
 from memory.geometry import footprints, views
 from memory.geometry.layout import (
     block_sizes,
@@ -67,8 +67,10 @@ class MemoryDesc:
     reach: tuple[int, int] = attrs.field(eq=False)
     #: The least buffer that holds the tensor, offset included.
     nbytes: int = attrs.field(eq=False)
-    #: Every field but the offset, which plans do not depend on.
-    _structure: tuple[Ints, DataType, Ints, Blocks] = attrs.field(eq=False)
+    #: 1 if the element at index zero lies in the high half of a byte.
+    _half: int = attrs.field(eq=False)
+    #: Every field but the offset, of which plans depend on `_half` alone.
+    _structure: tuple[Ints, DataType, Ints, Blocks, int] = attrs.field(eq=False)
 
     def __init__(
         self,
@@ -110,11 +112,14 @@ class MemoryDesc:
         desc._derive(dims, dtype, strides, blocks, offset)
         return desc
 
-    @classmethod
-    def _lowest(cls, dims: Ints, dtype: DataType, strides: Ints, blocks: Blocks) -> MemoryDesc:
-        """The same, at the least offset that its strides allow."""
-        first = footprints.reach(outer_dims(dims, blocks), strides, 1)[0] if min(strides) < 0 else 0
-        return cls._of(dims, dtype, strides, blocks, -first)
+    def _with(self, dims: Ints, strides: Ints) -> MemoryDesc:
+        """Other dims and strides, at the least offset that has the same half of a byte."""
+        blocks, offset = self.inner_blocks, 0
+        if min(strides) < 0:
+            offset = -footprints.reach(outer_dims(dims, blocks), strides, 1)[0]
+        if self.dtype.bits == 4:
+            offset += (offset ^ self._half) & 1
+        return self._of(dims, self.dtype, strides, blocks, offset)
 
     def _derive(
         self, dims: Ints, dtype: DataType, strides: Ints, blocks: Blocks, offset: int
@@ -131,6 +136,8 @@ class MemoryDesc:
         if max(offset + end, size, tile, *padded, *strides, -min(strides)) * itemsize >= MAX_BYTES:
             raise ValueError(f"dims {dims} with strides {reprlib.repr(strides)} exceed 2**62 bytes")
         reach = first * itemsize, end * itemsize
+        if dtype.bits == 4 and size:
+            reach = (offset % 2 + first) // 2, (offset % 2 + end + 1) // 2
         self._hold(dims, dtype, strides, blocks, offset, padded, outer, tile, size, reach)
 
     def _hold(
@@ -146,6 +153,7 @@ class MemoryDesc:
         size: int,
         reach: tuple[int, int],
     ) -> None:
+        half = offset % 2 if dtype.bits == 4 else 0
         fields = {
             "dims": dims,
             "dtype": dtype,
@@ -157,8 +165,9 @@ class MemoryDesc:
             "tile": tile,
             "size": size,
             "reach": reach,
-            "nbytes": offset * dtype.itemsize + reach[1] if size else 0,
-            "_structure": (dims, dtype, strides, blocks),
+            "nbytes": offset * dtype.bits // 8 + reach[1] if size else 0,
+            "_half": half,
+            "_structure": (dims, dtype, strides, blocks, half),
         }
         set_fields(self, "__dict__", fields)
 
@@ -175,6 +184,7 @@ class MemoryDesc:
     @functools.lru_cache(256)  # Callers bring the same few layouts again and again.
     def _strided(cls, dims: Ints, steps: Ints | None, dtype: np.dtype[Any]) -> MemoryDesc:
         """The layout of an array whose strides are `steps` bytes."""
+        require_packed(dtype)
         if not dims or steps is None:
             return cls(dims or (1,), dtype)
         known = BY_NUMPY.get(dtype) or DataType(dtype)
@@ -207,8 +217,8 @@ class MemoryDesc:
     @property
     def is_dense(self) -> bool:
         """Whether the elements fill the bytes that they span: no gap, padding or repeat."""
-        first, end = self.reach
-        return end - first == self.size * self.dtype.itemsize and not self.overlaps_itself
+        first, end = footprints.reach(self.outer_dims, self.strides, self.tile)
+        return end - first == self.size and not self.overlaps_itself
 
     @cached_property
     def overlaps_itself(self) -> bool:
@@ -240,7 +250,8 @@ class MemoryDesc:
     @cached_property
     def _contiguous_bytes(self) -> int:
         """The bytes from the element at index zero on, or -1 if they are not all the tensor's."""
-        return self.reach[1] if self.is_dense and not self.reach[0] else -1
+        is_whole = 8 * self.reach[1] == self.size * self.dtype.bits
+        return self.reach[1] if self.is_dense and is_whole else -1
 
     def matches(self, other: MemoryDesc) -> bool:
         """Equality, but for the offset, dims of size 1 and strides that address nothing."""
@@ -293,9 +304,9 @@ class MemoryDesc:
         """The same layout, counted in elements of another type."""
         return self._of(self.dims, DataType(dtype), self.strides, self.inner_blocks, self.offset)
 
-    def _access(self, origin: int = 0) -> footprints.Access:
-        """Its bytes, padding included, if the element at index zero lies at `origin`."""
-        size = self.dtype.itemsize
+    def _access(self, origin: int = 0, unit: int = 8) -> footprints.Access:
+        """What it covers, padding included, in units of so many bits from element zero's."""
+        size = self.dtype.bits // unit
         loops = zip([stride * size for stride in self.strides], self.outer_dims, strict=True)
         return footprints.Access.of(origin, loops, self.tile * size)
 

@@ -11,10 +11,15 @@ import numpy as np
 
 
 class DataType(enum.Enum):
-    """An element type. `DataType(x)` takes a member, its name, or NumPy's or PyTorch's dtype."""
+    """An element type. `DataType(x)` takes a member, its name, or NumPy's or PyTorch's dtype.
+
+    Two elements of a type with 4 `bits` share a byte, the even offset in the low half. Its `numpy`
+    and `itemsize` are those of the unpacked type.
+    """
 
     numpy: np.dtype[Any]
     itemsize: int
+    bits: int
 
     f64 = "f64", np.float64
     f32 = "f32", np.float32
@@ -33,12 +38,17 @@ class DataType(enum.Enum):
     bool = "bool", np.bool_
     c64 = "c64", np.complex64
     c128 = "c128", np.complex128
+    s4 = "s4", ml_dtypes.int4, 4
+    u4 = "u4", ml_dtypes.uint4, 4
+    f4_e2m1 = "f4_e2m1", ml_dtypes.float4_e2m1fn, 4
+    e8m0 = "e8m0", ml_dtypes.float8_e8m0fnu
 
-    def __new__(cls, name: DataTypeLike, scalar: Any = None) -> DataType:
+    def __new__(cls, name: DataTypeLike, scalar: Any = None, bits: int = 0) -> DataType:
         member = object.__new__(cls)
         member._value_ = name
         member.numpy = np.dtype(scalar)
         member.itemsize = member.numpy.itemsize
+        member.bits = bits or 8 * member.itemsize
         return member
 
     @classmethod
@@ -46,11 +56,11 @@ class DataType(enum.Enum):
         # Of NumPy's spellings only the long ones pass: its "f8" is f64, and its "i8" is s64.
         found = None
         if isinstance(value, str):
-            found = _BY_NUMPY_NAME.get(value)
+            found = _BY_NAME.get(value)
         elif isinstance(value, np.dtype | type):
-            found = BY_NUMPY.get(np.dtype(value))
+            found = BY_NUMPY.get(np.dtype(value)) or UNPACKED.get(np.dtype(value))
         elif type(value).__module__ == "torch":
-            found = _BY_NUMPY_NAME.get(str(value).removeprefix("torch."))
+            found = _BY_NAME.get(str(value).removeprefix("torch."))
         if found is None:
             names, remedy = " ".join(cls.__members__), _remedy(value)
             raise ValueError(f"dtype {reprlib.repr(value)} is none of {names}{remedy}")
@@ -81,7 +91,36 @@ def _remedy(dtype: object) -> str:
 DataTypeLike: TypeAlias = DataType | str | np.dtype[Any] | type
 
 INTEGERS = frozenset(dtype for dtype in DataType if dtype.numpy.kind in "iu")
-REALS = frozenset(DataType) - {DataType.bool, DataType.c64, DataType.c128}
+PACKED = frozenset(dtype for dtype in DataType if dtype.bits == 4)
+#: Each of these converts by way of its *carrier*, a real type that holds all of its values.
+CARRIERS = {
+    DataType.s4: DataType.s8,
+    DataType.u4: DataType.u8,
+    DataType.f4_e2m1: DataType.f32,
+    DataType.e8m0: DataType.f32,
+}
+REALS = frozenset(DataType) - {DataType.bool, DataType.c64, DataType.c128, *CARRIERS}
 
-BY_NUMPY = {dtype.numpy: dtype for dtype in DataType}
-_BY_NUMPY_NAME = {dtype.numpy.name: dtype for dtype in DataType}
+#: The types that an array stores as a descriptor does, and those that take a byte for each element.
+BY_NUMPY = {dtype.numpy: dtype for dtype in DataType if dtype not in PACKED}
+UNPACKED = {dtype.numpy: dtype for dtype in PACKED}
+_BY_NAME = {dtype.numpy.name: dtype for dtype in DataType}
+
+
+def is_integer(dtype: DataType) -> bool:
+    return CARRIERS.get(dtype, dtype) in INTEGERS
+
+
+def limits(dtype: DataType) -> tuple[float, float]:
+    """The lowest and the largest finite value."""
+    describe: Any = ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo
+    return float(describe(dtype.numpy).min), float(describe(dtype.numpy).max)
+
+
+def require_packed(dtype: np.dtype[Any]) -> None:
+    """Refuse to borrow an array of a 4-bit type."""
+    if dtype in UNPACKED:
+        raise ValueError(
+            f"an array of {dtype} has a byte for each element, but {UNPACKED[dtype]} packs two "
+            "into one: reorder(x) packs it"
+        )

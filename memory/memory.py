@@ -11,7 +11,9 @@ import numpy as np
 from memory.common.checks import Array, integer
 from memory.common.lazy import set_fields
 from memory.desc import MemoryDesc
+from memory.dtypes import require_packed
 from memory.geometry.footprints import reach
+from memory.geometry.halves import read_halves
 from memory.interop import dlpack
 from memory.interop.buffers import (
     FENCES,
@@ -71,7 +73,7 @@ class Memory:
         memory, dtype = object.__new__(cls), desc.dtype
         fields = {"desc": desc, "buffer": buffer, "ptr": ptr, "device": device, "_guard": guard}
         set_fields(memory, "__dict__", fields)
-        start = desc.offset * dtype.itemsize
+        start = desc.offset * dtype.bits // 8
         set_fields(memory, "_argument", (desc._structure, dtype.numpy, buffer, start, guard))
         return memory
 
@@ -118,8 +120,8 @@ class Memory:
 
     @property
     def origin(self) -> int:
-        """The address of the element at index zero."""
-        return self.ptr + self.desc.offset * self.desc.dtype.itemsize
+        """The address of the element at index zero, or of the byte that it shares."""
+        return self.ptr + self.desc.offset * self.desc.dtype.bits // 8
 
     @property
     def readonly(self) -> bool:
@@ -145,11 +147,22 @@ class Memory:
         self._require_host("is no NumPy array")
         if not desc.is_plain:
             raise ValueError(f"{desc} is blocked, and an array cannot be: reorder it first")
+        if desc.dtype.bits == 4:
+            return self._unpacked(dtype, copy)
         itemsize = desc.dtype.itemsize
         strides = [stride * itemsize if desc.size else 0 for stride in desc.strides]
         start = desc.offset * itemsize if desc.size else 0
         view: Array = np.ndarray(desc.dims, desc.dtype.numpy, self.buffer, start, strides)
         return np.array(view, dtype, copy=copy)
+
+    def _unpacked(self, dtype: Any, copy: bool | None) -> Array:
+        desc = self.desc
+        if copy is False:
+            raise ValueError(f"{desc} has two elements in a byte, so an array can only be a copy")
+        values = read_halves(self.buffer, desc.offset, desc.dims, desc.strides)
+        array = values.view(desc.dtype.numpy).astype(dtype or desc.dtype.numpy)
+        array.flags.writeable = bool(copy)  # A write to what passes for a view would be lost.
+        return array
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.encode_device(self.device)
@@ -173,6 +186,11 @@ class Memory:
         if not desc.is_plain:
             raise ExchangeError(
                 f"{desc} is blocked, and a DLPack tensor cannot be: reorder it first"
+            )
+        if desc.dtype.bits == 4:
+            raise ExchangeError(
+                f"{desc} has two elements in a byte, which consumers of DLPack cannot view: "
+                "lend its bytes, as memory.buffer, or reorder it to a wider type"
             )
         # Other consumers view such a tensor, but PyTorch aborts the process.
         if desc.reach[0] < 0 and dlpack.is_pytorch(sys._getframe().f_back):
@@ -221,6 +239,7 @@ def _borrow(buffer: Any, desc: MemoryDesc) -> Array:
             ) from None
     if buffer.dtype.hasobject:
         raise TypeError(f"a buffer of dtype {buffer.dtype} holds objects, not bytes")
+    require_packed(buffer.dtype)
     span = span_of(buffer, *reach(buffer.shape, buffer.strides, buffer.itemsize))
     # The gaps of a strided array are not its to lend, so only its own layout may go over it.
     if span.nbytes != buffer.nbytes and MemoryDesc.from_array(buffer)._signature != desc._signature:

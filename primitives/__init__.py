@@ -18,16 +18,20 @@ from primitives.engines.cpu.threads import get_num_threads, set_num_threads
 from primitives.errors import EngineUnavailable, Unimplemented
 from primitives.oneshot.fusing import fuse
 from primitives.oneshot.joins import ascontiguousarray, concatenate, stack
+from primitives.oneshot.quantized import Quantized
+from primitives.oneshot.quantizing import dequantize, quantize
 from primitives.oneshot.ragged import stack_padded
 from primitives.oneshot.relayout import reorder
 from primitives.oneshot.taking import take
 from primitives.ops.assemble import AssembleDesc
+from primitives.ops.coded import DequantizeDesc, QuantizeDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.fused import FusedDesc
 from primitives.ops.impl.general import General
 from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
+from primitives.plan.formats import Format
 from primitives.problem.placements import Placement
 from primitives.runtime.bound import Bound
 from primitives.runtime.primitive import Primitive
@@ -38,8 +42,10 @@ __all__ = [
     "Bound",
     "Call",
     "ConcatDesc",
+    "DequantizeDesc",
     "Engine",
     "EngineUnavailable",
+    "Format",
     "FusedDesc",
     "GatherDesc",
     "General",
@@ -50,6 +56,8 @@ __all__ = [
     "Primitive",
     "PrimitiveDesc",
     "Quantization",
+    "QuantizeDesc",
+    "Quantized",
     "ReorderDesc",
     "ScatterDesc",
     "SplitDesc",
@@ -58,10 +66,12 @@ __all__ = [
     "ascontiguousarray",
     "cache",
     "concatenate",
+    "dequantize",
     "fuse",
     "get_engine",
     "get_num_threads",
     "plan",
+    "quantize",
     "register_implementation",
     "reorder",
     "sequence",

@@ -28,6 +28,7 @@ _CODES: dict[int, list[Any]] = {
     6: [bool],
     10: [ml_dtypes.float8_e4m3fn],
     12: [ml_dtypes.float8_e5m2],
+    14: [ml_dtypes.float8_e8m0fnu],
 }
 _NUMPY = {(code, 8 * t.itemsize, 1): t for code in _CODES for t in map(np.dtype, _CODES[code])}
 _ENCODED = {dtype: encoded for encoded, dtype in _NUMPY.items()}
@@ -82,7 +83,9 @@ def consume(x: Any, stream: Any) -> Loan:
     if (dtype := _NUMPY.get(encoded)) is None:
         names = " ".join([known.name for known in _ENCODED])
         raise ExchangeError(
-            "DLPack's type {0} with {2} x {1} bits is none of ".format(*encoded) + names
+            "DLPack's type {0} with {2} x {1} bits is none of ".format(*encoded)
+            + names
+            + ". View its bytes as uint8, and describe them" * (encoded[1] < 8)
         )
     device = _device_name(*where)
     if all(dims) and not origin:

@@ -27,7 +27,7 @@ def report(pd: PrimitiveDesc, seconds: float) -> str:
     if not nbytes:
         return "time: there is nothing to move"
     # The copy reads and writes as much in all as the primitive does, conversions included.
-    traffic = nbytes + sum([src.size * src.dtype.itemsize for src in pd.srcs])
+    traffic = nbytes + sum([src.size * src.dtype.bits // 8 for src in pd.srcs])
     flat = MemoryDesc((traffic // 2,), "u8")
     timers = [_timer(pd.build()), _timer(ReorderDesc(flat, flat).init(engine).build())]
     if engine.device == HOST:

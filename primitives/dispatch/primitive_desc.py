@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from memory import MemoryDesc, Scratchpad
 from memory.common.checks import Ints
+from memory.dtypes import CARRIERS
 from primitives import log
 from primitives.engine import Engine, Kernel
 from primitives.errors import Unimplemented
@@ -32,7 +33,7 @@ class PrimitiveDesc(abc.ABC):
 
     #: The implementation's name, for messages.
     name: ClassVar[str]
-    #: What it takes beyond fixed problems: `"runtime_dims"`, `"saturate"`. No class inherits it.
+    #: What more it takes: `"runtime_dims"`, `"saturate"`, `"low_bit"`. No class inherits it.
     takes: ClassVar[Collection[str]] = ()
     #: The `OpDesc` that it implements.
     op: Any
@@ -147,13 +148,22 @@ class PrimitiveDesc(abc.ABC):
         if runtime_dims and "runtime_dims" not in self.takes:
             raise Unimplemented("it does not take run-time dims")
         self.runtime_dims = runtime_dims
-        if (arithmetic := self.op._problem.arithmetic) and Action.SATURATE in arithmetic.actions:
-            for name, takes in (
-                ("it", self.takes),
-                (f"engine {self.engine.name!r}", self.engine.takes),
-            ):
+        problem, engine = self.op._problem, self.engine
+        if problem.arithmetic and Action.SATURATE in problem.arithmetic.actions:
+            for name, takes in ("it", self.takes), (f"engine {engine.name!r}", engine.takes):
                 if "saturate" not in takes:
                     raise Unimplemented(f"{name} does not take saturate=True")
+        if low_bit := sorted(map(str, problem.dtypes.intersection(CARRIERS))):
+            engine._require_low_bit(low_bit[0])
+            # To an implementation, e8m0 that only moves is a byte like any other.
+            if "low_bit" not in self.takes and (problem.is_packed or problem.arithmetic):
+                raise Unimplemented(f"it does not take {low_bit[0]}")
+
+    @property
+    def _free_dims(self) -> tuple[Ints, Ints]:
+        """The run-time dims whose sizes are free, and those that only have free strides."""
+        sized = self._runtime.dims if self._runtime else ()
+        return sized, self.runtime_dims[len(sized) :]
 
     @property
     def _has_own_kernel(self) -> bool:

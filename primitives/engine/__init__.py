@@ -11,10 +11,11 @@ import numpy as np
 
 from memory import Memory, MemoryDesc
 from memory.common.checks import Array, integer, require_type
+from memory.dtypes import CARRIERS
 from memory.interop.buffers import HOST, allocate
 from primitives.engine.discovery import load_engine
 from primitives.engine.stream import HostStream, Stream, require_stream
-from primitives.errors import EngineUnavailable
+from primitives.errors import EngineUnavailable, Unimplemented
 from primitives.plan import Plan
 from primitives.plan.check import checked, fixed, is_trusted
 from primitives.plan.formulas import Values, layouts
@@ -119,7 +120,7 @@ class Engine(abc.ABC):
     #: The `device` that `get_engine` was given.
     index: int = 0
     #: What it takes beyond fixed plans of the first four actions: `"runtime_dims"`, `"terms"`,
-    #: `"saturate"` and `"indices"`. A class that defines `compile` says so anew.
+    #: `"saturate"`, `"indices"` and `"low_bit"`. A class that defines `compile` says so anew.
     takes: ClassVar[Collection[str]] = ()
     #: Whether `compile` takes the formulas themselves, and not a fixed plan for each call's sizes.
     _fills_formulas: ClassVar[bool] = False
@@ -136,7 +137,11 @@ class Engine(abc.ABC):
             def compile(self: Engine, plan: Plan) -> Kernel:
                 if getattr(plan, "runtime_dims", ()) and not (fills and is_trusted(plan)):
                     return SizedKernel(self, plan)
-                return unchecked(self, checked(plan))  # type: ignore[no-any-return]
+                plan = checked(plan)
+                for desc in plan.srcs + plan.dsts if "low_bit" not in self.takes else ():
+                    if desc.dtype in CARRIERS:
+                        self._require_low_bit(desc.dtype.name)
+                return unchecked(self, plan)  # type: ignore[no-any-return]
 
             cls.compile = compile  # type: ignore[method-assign]
 
@@ -148,6 +153,11 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def compile(self, plan: Plan) -> Kernel:
         """The kernel that runs `plan`, which arrives well formed, normalised and within bounds."""
+
+    def _require_low_bit(self, what: str) -> None:
+        if "low_bit" not in self.takes:
+            why = ": low-bit kernels have not run on a GPU yet" * (self.device != HOST)
+            raise Unimplemented(f"engine {self.name!r} does not take {what}{why}")
 
     def stream(self) -> Stream:
         """A new stream."""

@@ -44,7 +44,8 @@ def concatenate(
     """Join arrays along an axis that they have, as `np.concatenate` does.
 
     `out` may overlap the inputs, and an input that already lies in its place there is not moved.
-    DLPack tensors are inputs too. If any is on a device or blocked, the result is a `Memory`.
+    DLPack tensors are inputs too. With one that is packed, blocked or on a device, the result is a
+    `Memory`.
     """
     if not log.on and (result := _join(arrays, axis, out, dtype, casting, False)) is not None:
         return result

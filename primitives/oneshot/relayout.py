@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from memory import DataType, Memory, MemoryDesc
-from memory.common.checks import IntsLike
-from memory.dtypes import DataTypeLike
+from memory.common.checks import Array, IntsLike
+from memory.dtypes import UNPACKED, DataTypeLike
 from memory.geometry.layout import block_sizes
 from memory.geometry.tags import parse_tag
 from memory.interop.buffers import HOST, allocate, span_of
@@ -60,7 +60,7 @@ def reorder(
     try:
         known = _known[key]
     except (KeyError, TypeError):
-        if type(src) is np.ndarray and (copy := describable(src)) is not src:
+        if type(src) is np.ndarray and (copy := _readable(src)) is not src:
             return reorder(copy, dst_layout, src_layout=src_layout, dtype=dtype, out=out)
         known = _Reorder(src, dst_layout, src_layout, dtype, dst, isinstance(out, Memory))
         if isinstance(dst_layout, str | tuple | MemoryDesc | None):
@@ -69,6 +69,14 @@ def reorder(
             with contextlib.suppress(TypeError):
                 _known[key] = known
     return known.run(src, dst)
+
+
+def _readable(x: Array) -> Array | Memory:
+    """An array of a 4-bit type has a byte for each element, so its bits are packed first."""
+    if dtype := UNPACKED.get(x.dtype):
+        packed = reorder(x.view(np.uint8) & 15, None, dtype=DataType.u4)
+        return packed.view(packed.desc.with_dtype(dtype))
+    return describable(x)
 
 
 def _layout(x: Any) -> tuple[object, ...]:
@@ -111,7 +119,7 @@ class _Reorder:
             and src.dims == dst.dims == self.held.dims
             and self.held.matches(dst)
         )
-        self.has_gaps = dst.nbytes != math.prod(dst.padded_dims) * dst.dtype.itemsize
+        self.has_gaps = 8 * dst.nbytes != math.prod(dst.padded_dims) * dst.dtype.bits
         self.primitive: Primitive | None = None
 
     def run(self, src: Any, out: Any) -> Memory:

@@ -15,9 +15,9 @@ from primitives.engine import engine_of
 
 
 def needs_primitive(x: object) -> bool:
-    """Whether `x` is a tensor that no NumPy array can view: blocked, or on a device."""
+    """Whether `x` is a tensor that no NumPy array can view: blocked, packed, or on a device."""
     if isinstance(x, Memory):
-        return x.device != HOST or not x.desc.is_plain
+        return x.device != HOST or not x.desc.is_plain or x.desc.dtype.bits == 4
     return _dlpack_device(x) not in (None, HOST)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from memory import DataType, MemoryDesc, Quantization
 from memory.common.checks import MAX_TENSORS, Ints, IntsLike, at_most, integers, require_unmasked
+from memory.dtypes import is_integer
 from memory.geometry.layout import stride_order
 from primitives.dispatch.operation import OpDesc, trusted
 from primitives.ops.impl.general import GeneralAssemble
@@ -103,9 +104,10 @@ def stored_fill(fill: Any, dtype: DataType) -> bytes:
     try:
         with np.errstate(all="ignore"):
             real: Any = value if dtype.numpy.kind == "c" or value.imag else value.real
-            element = np.array(real if dtype.numpy.kind in "iubc" else float(real), dtype.numpy)
+            rounds = dtype.numpy.kind != "b" and not is_integer(dtype)
+            as_it_is = not rounds or dtype.numpy.kind == "c"
+            element = np.array(real if as_it_is else float(real), dtype.numpy)
         got = element.item()
-        rounds = dtype.numpy.kind not in "iub"
         fits = _finiteness(got) == _finiteness(value) if rounds else got == value
     except (OverflowError, TypeError, ValueError):
         fits = False

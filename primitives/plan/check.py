@@ -10,7 +10,7 @@ import attrs
 
 from memory import DataType, MemoryDesc, Scratchpad
 from memory.common.checks import MAX_BLOCKS, MAX_DIMS, integer, integers
-from memory.dtypes import INTEGERS, REALS
+from memory.dtypes import CARRIERS, REALS, is_integer
 from memory.geometry.footprints import Access, collide, share_bytes, suspects
 from primitives.plan.formulas import Values
 from primitives.plan.normalise import normalise
@@ -45,8 +45,8 @@ def checked(plan: Plan) -> Plan:
         raise TypeError(f"expected a Plan, not {type(plan).__name__}")
     if is_trusted(plan):
         return plan
-    if plan.indexing:
-        raise ValueError("only the library's own gather and scatter may have an indexed loop")
+    if plan.indexing or plan.coding:
+        raise ValueError("only the library's own operations may have an indexed loop or a coding")
     srcs, dsts = tuple(plan.srcs), tuple(plan.dsts)
     if not all(isinstance(desc, MemoryDesc) for desc in srcs + dsts):
         raise TypeError("a plan's sources and destinations must be MemoryDescs")
@@ -113,9 +113,10 @@ class _Checker:
         if action is Action.COPY:
             _require_same_size(of, to)
         reads_bool = action is Action.COMPUTE and of is DataType.bool and to in REALS
-        if action in (Action.CAST, *_SCALED) and not ({of, to} <= REALS or reads_bool):
+        converts = {CARRIERS.get(of, of), CARRIERS.get(to, to)} <= REALS or reads_bool
+        if action in (Action.CAST, *_SCALED) and not converts:
             raise ValueError(f"only real types convert, not {of} to {to}")
-        if action is Action.SATURATE and to in INTEGERS:
+        if action is Action.SATURATE and is_integer(to):
             raise ValueError(f"only floats need to saturate: quantize to {to}")
 
         if (computes := action is Action.COMPUTE) and not 0 < len(unpack(value)) <= MAX_TERMS:
@@ -202,11 +203,13 @@ def _scales(nest: Nest) -> Iterator[Access]:
 
 
 def _require_same_size(of: DataType, to: DataType) -> None:
-    if of.itemsize != to.itemsize:
+    if of.bits != to.bits:
         raise ValueError(f"{of} cannot be copied to {to}, which has another size")
 
 
 def _require_within(name: str, desc: MemoryDesc, access: Access) -> None:
+    if desc.dtype.bits == 4:  # A plan counts its half bytes.
+        desc = desc.with_dtype(DataType.u8)
     (first, end), (lowest, highest) = access.span(), desc.reach
     if first < lowest or end > highest:
         raise ValueError(

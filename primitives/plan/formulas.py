@@ -208,9 +208,7 @@ class Values:
         return tuple(map(self, numbers))
 
     def desc(self, desc: MemoryDesc) -> MemoryDesc:
-        return MemoryDesc._lowest(
-            self.all(desc.dims), desc.dtype, self.all(desc.strides), desc.inner_blocks
-        )
+        return desc._with(self.all(desc.dims), self.all(desc.strides))
 
 
 class Table:

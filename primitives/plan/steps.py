@@ -1,8 +1,9 @@
 """The data of a plan. It holds no pointers and no scale values.
 
 Buffers go by their index among the plan's sources or destinations. Offsets and strides count
-bytes, from the buffer's element at index zero. No two steps write the same byte, and none reads
-what another writes, so an engine may run them in any order or all at once.
+bytes, or in a 4-bit type half bytes, from the buffer's element at index zero. No two steps write
+the same element, and none reads what another writes, so an engine may run them in any order or all
+at once.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import attrs
 from memory import MemoryDesc, Scratchpad
 from memory.common.checks import Ints
 from memory.common.lazy import cached_property
+from primitives.plan.formats import Coding
 from primitives.plan.formulas import Values
 from primitives.plan.indexing import MOVED, Indexing, Walk
 from primitives.plan.terms import unpack
@@ -136,23 +138,24 @@ class Plan:
     runtime_dims: Ints = ()
     #: Only an engine that takes `"indices"` gets one.
     indexing: Indexing | None = None
+    #: Only an engine that takes `"low_bit"` gets one.
+    coding: Coding | None = None
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        vars(self).update(
-            {"runtime_dims": (), "indexing": None} | state
-        )  # Version 0.1 had neither.
+        since_version_0_1 = {"runtime_dims": (), "indexing": None, "coding": None}
+        vars(self).update(since_version_0_1 | state)
 
     @cached_property
     def nbytes(self) -> int:
         """The number of bytes that it writes."""
-        total = 0
+        bits = sum([dst.size * dst.dtype.bits for dst in self.dsts]) if self.coding else 0
         for step in self.steps:
             if isinstance(step, Nest):
                 times = self.indexing.count if self.indexing and step.src == MOVED else 1
-                total += times * step.size * self.dsts[step.dst].dtype.itemsize
+                bits += times * step.size * self.dsts[step.dst].dtype.bits
             else:
-                total += math.prod(step.counts) * sum([run.nbytes for run in step.runs])
-        return total
+                bits += 8 * math.prod(step.counts) * sum([run.nbytes for run in step.runs])
+        return bits // 8
 
     def nests(self) -> Iterator[Nest]:
         """The whole plan as nests, for an engine that has no use for run tables."""
@@ -187,7 +190,8 @@ class Plan:
             indexing = indexing._replace(
                 count=values(indexing.count), stride=values(indexing.stride), walks=walks
             )
-        return Plan(srcs, dsts, tuple([x for x in nests if x.size]), self.scratchpad, (), indexing)
+        steps = tuple([x for x in nests if x.size])
+        return Plan(srcs, dsts, steps, self.scratchpad, (), indexing, self.coding)
 
     def _without(self, pairs: Container[tuple[int | None, int]]) -> Plan:
         """The plan less all that moves between the given `(src, dst)` pairs of buffers."""

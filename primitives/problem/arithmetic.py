@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from memory import MemoryDesc, Quantization
+from memory import DataType, MemoryDesc, Quantization
 from memory.common.checks import Array, Ints, about, name_among, read_axis
-from memory.dtypes import INTEGERS, REALS
+from memory.dtypes import CARRIERS, INTEGERS, REALS, is_integer
 from primitives.plan import Action, Scales
 from primitives.problem.placements import Placement
 
@@ -138,12 +138,14 @@ def _action(
     ):
         return Action.COPY
     for tensor in src, dst:
-        if tensor.desc.dtype not in REALS:
+        if CARRIERS.get(tensor.desc.dtype, tensor.desc.dtype) not in REALS:
             raise ValueError(
                 f"{src.name} ({src.desc.dtype}) differs from {dst.name} ({dst.desc.dtype}) in type "
                 f"or quantization, but {tensor.desc.dtype} can only be moved as it is"
             )
-    saturates = dst.quant.saturate and dst.desc.dtype not in INTEGERS
+    if dst.quant.saturate and dst.desc.dtype is DataType.e8m0:
+        raise ValueError(f"{dst.argument} saturates, but {dst.name} is e8m0, which cannot")
+    saturates = dst.quant.saturate and not is_integer(dst.desc.dtype)
     if _are_equal(ins + outs, [1.0, 0.0] * 2, False):
         # A dynamic scale that happens to be 1 keeps its plan, unless a float would cost exactness.
         absent = src.quant is dst.quant is _IDENTITY

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import attrs
 
-from memory import MemoryDesc
+from memory import DataType, MemoryDesc
 from memory.common.lazy import cached_property, set_fields
+from memory.dtypes import PACKED
 from primitives.plan import Action
 from primitives.problem.arithmetic import Arithmetic
 from primitives.problem.placements import Placement
 
-_structure = operator.attrgetter("_structure")
+_structure, _dtype = map(operator.attrgetter, ("_structure", "dtype"))
 
 
 class Window(NamedTuple):
@@ -23,7 +24,7 @@ class Window(NamedTuple):
 
     #: The box as a view of the destination.
     image: MemoryDesc
-    #: The bytes from the destination's origin to that of a source which lies in place.
+    #: The bits from the destination's origin to that of a source which lies in place.
     distance: int
     is_whole_source: bool
     #: Whether the source's descriptor lays the box out as the destination does.
@@ -79,6 +80,15 @@ class Problem:
         return self.arithmetic.actions[placement] if self.arithmetic else Action.COPY
 
     @cached_property
+    def is_packed(self) -> bool:
+        """Whether any tensor has two elements in a byte."""
+        return not PACKED.isdisjoint(self.dtypes)
+
+    @cached_property
+    def dtypes(self) -> frozenset[DataType]:
+        return frozenset(map(_dtype, self.srcs + self.dsts))
+
+    @cached_property
     def images(self) -> tuple[MemoryDesc | None, ...]:
         """Each box as a view of its destination."""
         return tuple([_view(self.dsts[x.dst], x.dims, x.dst_start) for x in self.placements])
@@ -94,9 +104,7 @@ class Problem:
                 continue
             part, image = _view(src, box.dims, box.src_start), _view(dst, box.dims, box.dst_start)
             if part and image and (part is src or image is dst):
-                distance = (
-                    image.offset - dst.offset - part.offset + src.offset
-                ) * dst.dtype.itemsize
+                distance = (image.offset - dst.offset - part.offset + src.offset) * dst.dtype.bits
                 is_copy = self.action(i) is Action.COPY
                 found[box[:2]] = Window(image, distance, part is src, part.matches(image), is_copy)
         return found

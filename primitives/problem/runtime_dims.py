@@ -108,6 +108,12 @@ class RuntimeDims:
             desc = self._described[i]
             if any(blocked == own for blocked, _ in desc.inner_blocks):
                 raise Unimplemented(f"run-time dim {dim} is blocked in {self._name(i)} ({desc})")
+            is_innermost = desc.tile == desc.strides[own] == 1 and 1 not in desc.strides[own + 1 :]
+            if desc.dtype.bits == 4 and is_innermost:
+                raise Unimplemented(
+                    f"run-time dim {dim} is the innermost of {self._name(i)} ({desc}), "
+                    "whose elements share bytes"
+                )
             if scales.get(i, Scales()).axis == own:
                 raise Unimplemented(
                     f"run-time dim {dim} has the scales of {self._name(i)} along it"
@@ -175,7 +181,7 @@ class RuntimeDims:
         # A source may come as its window of the destination, whose strides say nothing of its own.
         as_windows = [
             resized(self._described[i], x.dims)
-            if x._structure[1:] == descs[-1]._structure[1:]
+            if x._structure[1:4] == descs[-1]._structure[1:4]
             and i < count
             and not x.matches(expected[i])
             else x
@@ -259,7 +265,7 @@ def _form(desc: MemoryDesc, sizes: Ints, strides: Sequence[int]) -> MemoryDesc:
         outer_dims=outer_dims(sizes, desc.inner_blocks),
         padded_dims=tuple([n + padded - described for n, padded, described in padding]),
         size=math.prod(sizes),
-        _structure=(sizes, desc.dtype, tuple(strides), desc.inner_blocks),
+        _structure=(sizes, desc.dtype, tuple(strides), desc.inner_blocks, desc._half),
     )
     return form
 
@@ -274,4 +280,4 @@ def resized(desc: MemoryDesc, dims: Ints) -> MemoryDesc:
         if strides[dim] and desc.outer_dims[dim] > 1:
             span = abs(strides[dim]) * max(outer[dim], 1)
         inside &= dims[dim] == desc.dims[dim]
-    return MemoryDesc._lowest(dims, desc.dtype, tuple(strides), desc.inner_blocks)
+    return desc._with(dims, tuple(strides))

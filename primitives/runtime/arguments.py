@@ -15,7 +15,7 @@ from primitives.engine import Engine
 from primitives.engine.stream import Stream, require_stream
 from primitives.problem.problem import Problem
 from primitives.problem.runtime_dims import Fit
-from primitives.runtime.aliasing import find_overlap, overlap
+from primitives.runtime.aliasing import distance, find_overlap, overlap
 from primitives.runtime.compiled import Compiled
 
 
@@ -93,7 +93,7 @@ def _relate(
             if fits and (end <= dst_origin + dst_first or dst_origin + dst_end <= first):
                 continue
             window = problem.windows.get((i, j))
-            at_home = window is not None and window.holds(desc, fits, origin - dst_origin)
+            at_home = window is not None and window.holds(desc, fits, distance(dst, src))
             # Only a plan can leave a part of the work out.
             stays = window is not None and at_home and window.is_copy and has_plan
             # A source may come as its own window, whatever layout it was described with.

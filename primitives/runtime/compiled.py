@@ -72,7 +72,7 @@ class Compiled:
         plan, copy = self.plan, None
         if in_place and plan:
             plan = _without(plan, in_place)
-        nbytes = plan.nbytes if plan else sum([x.size * x.dtype.itemsize for x in problem.dsts])
+        nbytes = plan.nbytes if plan else sum([x.size * x.dtype.bits // 8 for x in problem.dsts])
         if overlapping:
             srcs = problem.srcs
             given = {i: srcs[i] if fits else problem.windows[i, 0].image for i, fits in overlapping}

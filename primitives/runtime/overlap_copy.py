@@ -51,7 +51,7 @@ class OverlapCopy:
                     indexing._replace(walks=(aside, dst, scales[0], scales[1])),
                     size * indexing.count,
                 )
-            if is_indexed or (layout is desc and 0 < size < span):
+            if is_indexed or (layout is desc and 0 < size < span and desc.dtype.bits > 4):
                 srcs[i], at = MemoryDesc((size,), desc.dtype), 0
                 for nest in readers[i]:
                     copy, read = _through(nest, k, at, itemsize)
@@ -59,7 +59,7 @@ class OverlapCopy:
                     reads.append(read)
                     at += _elements(nest) * itemsize
             else:
-                srcs[i] = desc._at(-desc.reach[0] // itemsize)
+                srcs[i] = desc._with(desc.dims, desc.strides)
                 copies += _as_described(layout, desc, i, k)
 
         self._temporaries = tuple([srcs[i] for i in given])
@@ -111,7 +111,8 @@ def _through(nest: Nest, k: int, at: int, itemsize: int) -> tuple[Nest, Nest]:
 
 def _as_described(given: MemoryDesc, desc: MemoryDesc, i: int, k: int) -> list[Nest]:
     if desc.overlaps_itself:  # Elements that share addresses cannot be written one by one.
-        (first, end), size = desc.reach, desc.dtype.itemsize
+        size = desc.dtype.itemsize
+        first, end = desc._access(0, min(desc.dtype.bits, 8)).span()
         whole = Loop((end - first) // size, size, size)
         return [normalise(Nest(Action.COPY, i, k, first, first, (whole,)))]
     dims = desc.padded_dims if given is desc else desc.dims

@@ -89,6 +89,12 @@ class Primitive:
     ) -> Bound:
         """Check the arguments once, and return a callable that executes on them."""
         compiled, problem, values = self._compiled, self._problem, None
+        if problem.is_packed:
+            require_stream(stream, compiled.engine.device)
+            srcs = read_memories("source", srcs, len(problem.srcs), compiled.engine, stream)
+            dst = read_memories("destination", dst, len(problem.dsts), compiled.engine, stream)
+            if twin := self._for_halves([*srcs, *dst]):
+                return twin.bind(srcs, dst, scratchpad=scratchpad, stream=stream)
         checked = check_arguments(problem, compiled, srcs, dst, scratchpad, stream)
         call = Call(checked.srcs, checked.dsts, checked.scratchpad, self._quant_params, stream)
         if checked.fit:
@@ -99,6 +105,22 @@ class Primitive:
         if values:
             variant = variant._replace(nbytes=values(variant.nbytes))
         return Bound(self._pd, compiled, variant, call)
+
+    def _for_halves(self, arguments: list[Memory]) -> Primitive | None:
+        """Another plan, if an argument starts in the other half of a byte than was described."""
+        pd, descs = self._pd, self._problem.srcs + self._problem.dsts
+        moved = tuple(
+            [
+                desc._at(desc.offset + 1)
+                if x.desc._half != desc._half and x.desc.dtype is desc.dtype
+                else desc
+                for x, desc in zip(arguments, descs, strict=True)
+            ]
+        )
+        if moved == descs:
+            return None
+        twin: Primitive = pd.op._over(moved)._init(pd.engine, *pd._free_dims).build()
+        return twin
 
     def _allocate(self, srcs: Any, stream: Stream | None) -> tuple[Any, Memory | list[Memory]]:
         """The sources, which may have had to be read, and new destinations."""

@@ -12,6 +12,7 @@ from memory.common.checks import Array
 from memory.dtypes import INTEGERS, REALS
 from memory.interop.buffers import ALIGNMENT
 from primitives.dispatch.operation import OpDesc
+from primitives.ops.coded import DequantizeDesc, QuantizeDesc
 from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.ops.reorder import ReorderDesc
 
@@ -33,10 +34,8 @@ class Slot(NamedTuple):
 
     def values(self, memory: Memory) -> Array:
         """The tensor as a new row-major array."""
-        values = np.empty(self.desc.dims, self.desc.dtype.numpy)
         unpack = ReorderDesc(self.desc, MemoryDesc(self.desc.dims, self.desc.dtype))
-        unpack.init("reference").build().execute(self.within(memory), values)
-        return values
+        return np.array(unpack.init("reference").build().execute(self.within(memory)))
 
 
 class Arena:
@@ -64,6 +63,8 @@ class Arena:
             some = memory.buffer[span].view(desc.dtype.numpy)[rng.integers(2) :: 2]
             halves = rng.integers(0 if some.dtype.kind == "u" else -250, 250, min(some.size, 4099))
             some[:] = np.resize((halves / 2).astype(some.dtype), some.size)
+        if isinstance(self.op, QuantizeDesc):
+            _fill_with_weights(memory.buffer[self.srcs[0].span].view(self.op.src.dtype.numpy), rng)
         if isinstance(op := self.op, GatherDesc | ScatterDesc):
             # Those of a scatter differ, since a device may take either of two equal ones.
             scatters = isinstance(op, ScatterDesc)
@@ -82,7 +83,8 @@ class Arena:
             dtype = dst.desc.dtype
             ours, theirs = (x[dst.span].view(dtype.numpy) for x in (got, expected))
             bad = wrong[dst.span].reshape(-1, dtype.itemsize)
-            if self.op._quant_params is not None and dtype not in INTEGERS and bad.any():
+            computes = self.op._quant_params is not None or isinstance(self.op, DequantizeDesc)
+            if computes and dtype not in INTEGERS and bad.any():
                 with np.errstate(invalid="ignore"):
                     bad[np.isnan(ours) & np.isnan(theirs)] = False
             if bad.any():
@@ -98,6 +100,15 @@ class Arena:
                 wrong[src.span] = False
         if wrong.any():
             yield f"{wrong.sum()} bytes outside every tensor were written"
+
+
+def _fill_with_weights(x: Array, rng: np.random.Generator) -> None:
+    """Noise would leave each group to its one huge value. These tie, and a few are still noise."""
+    size = rng.choice((1, 1, 0.02, 300, 1e-37, 1e-41, 1e37))
+    with np.errstate(all="ignore"):
+        values = (size * rng.standard_normal(x.size)).astype(DataType.bf16.numpy).astype(x.dtype)
+    values[: rng.choice((0, 0, 70))] = 0
+    np.copyto(x, values, where=rng.random(x.size) >= rng.choice((0, 0, 0.003, 0.3)))
 
 
 def _hex(elements: Array, at: int) -> str:

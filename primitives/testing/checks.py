@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from primitives.dispatch.operation import OpDesc
 from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.engine import Engine, get_engine, read_engine
 from primitives.errors import Unimplemented
+from primitives.ops.coded import DequantizeDesc, QuantizeDesc
 from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.runtime.primitive import Primitive
 from primitives.testing import samples
@@ -68,11 +70,14 @@ def check_engine(engine: Engine | str, *, count: int = 200, seed: int = 0) -> No
     for op, function in samples.fused(count=count // 4, seed=seed):
         with contextlib.suppress(Unimplemented):  # For an engine that takes no terms.
             check(op, engine, seed=seed, expected=function)
-    for operation in GatherDesc, ScatterDesc:
-        for indexed in samples.problems(operation, count=count // 4, seed=seed):
-            with contextlib.suppress(Unimplemented):
-                check(indexed, engine, seed=seed)
-            _check_runtime_dims(indexed, engine, indexed.implementations, seed)
+    declared = GatherDesc, ScatterDesc, QuantizeDesc, DequantizeDesc
+    for more in itertools.chain(
+        *[samples.problems(operation, count=count // 4, seed=seed) for operation in declared],
+        samples.narrow(count=count // 4, seed=seed),
+    ):
+        with contextlib.suppress(Unimplemented):
+            check(more, engine, seed=seed)
+        _check_runtime_dims(more, engine, more.implementations, seed)
 
 
 def check_implementation(

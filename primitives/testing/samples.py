@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -14,23 +15,27 @@ import numpy as np
 
 from memory import DataType, MemoryDesc, Quantization
 from memory.common.checks import Ints
-from memory.dtypes import REALS
+from memory.dtypes import CARRIERS, REALS
 from memory.geometry.layout import outer_dims
 from memory.geometry.tags import spell_tag
 from primitives.dispatch.operation import OpDesc
 from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.ops.assemble import AssembleDesc
+from primitives.ops.coded import DequantizeDesc, QuantizeDesc
 from primitives.ops.concat import ConcatDesc
 from primitives.ops.fused import FusedDesc
 from primitives.ops.indexed import GatherDesc, ScatterDesc
 from primitives.ops.reorder import ReorderDesc
 from primitives.ops.split import SplitDesc
+from primitives.plan.formats import NAMED, Format, read_format
 from primitives.plan.formulas import is_fixed
 from primitives.testing.chains import chain
 
 _SIZES = (1, 1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 64, 70)
 _BLOCKS = (2, 3, 4, 8, 16)
 _REALS = [dtype for dtype in DataType if dtype in REALS]
+_WHOLE_BYTES = [dtype for dtype in DataType if dtype not in CARRIERS]
+_FLOATS = ["f32", "f32", "f32", "bf16", "bf16", "f16", "f64", "f8_e4m3"]
 
 
 def problems(
@@ -39,13 +44,19 @@ def problems(
     """`count` problems of one built-in operation, or of each that every engine takes in turn."""
     if operation is FusedDesc:
         return (op for op, _ in fused(count=count, seed=seed))
-    if operation is not None and operation not in _MAKERS | _INDEXED:
+    if operation is not None and operation not in _MAKERS | _DECLARED:
         raise ValueError(f"{operation!r} is no built-in operation, so bring its problems")
     rng = random.Random(seed)
     makers = itertools.cycle(
-        _MAKERS.values() if operation is None else [(_MAKERS | _INDEXED)[operation]]
+        _MAKERS.values() if operation is None else [(_MAKERS | _DECLARED)[operation]]
     )
     return (make(_Draw(rng)) for make in itertools.islice(makers, count))
+
+
+def narrow(*, count: int, seed: int) -> Iterator[OpDesc]:
+    """The moves of `problems`, with 4-bit types and e8m0."""
+    rng, makers = random.Random(seed), itertools.cycle(_MAKERS.values())
+    return (make(_Draw(rng, narrow=True)) for make in itertools.islice(makers, count))
 
 
 def fused(*, count: int, seed: int) -> Iterator[tuple[FusedDesc, Callable[..., Any]]]:
@@ -93,21 +104,22 @@ def _strayed(form: MemoryDesc, dims: Ints, written: bool, rng: random.Random) ->
         step = span + rng.choice((0, 0, 1, 5))
         strides[dim] = step * rng.choice((1, 1, -1) if written else (1, 1, 1, -1, -1, 0))
         span = step * max(outer[dim], 1)
-    return MemoryDesc._lowest(dims, form.dtype, tuple(strides), form.inner_blocks)
+    return form._with(dims, tuple(strides))
 
 
 class _Draw:
     """The tensors of one problem. They have much in common, or the special paths would not run."""
 
-    def __init__(self, rng: random.Random) -> None:
+    def __init__(self, rng: random.Random, narrow: bool = False) -> None:
         self.rng = rng
         self.dims = [rng.choice(_SIZES) for _ in range(rng.choice((1, 2, 2, 3, 4, 4, 4, 5, 7)))]
         while math.prod(self.dims) > 8000:
             self.dims[rng.randrange(len(self.dims))] = rng.choice((1, 2, 3))
         self.axis = rng.randrange(len(self.dims))
         self.converts, self.quantizes, self.mixes = (rng.random() < p for p in (0.4, 0.6, 0.6))
-        common = DataType.f32 if rng.random() < 0.3 else rng.choice(list(DataType))
-        self.dtype, self.tag = common, self._tag()
+        common = DataType.f32 if rng.random() < 0.3 else rng.choice(_WHOLE_BYTES)
+        self.dtype, self.tag = rng.choice([*CARRIERS]) if narrow else common, self._tag()
+        self.convertible = _REALS + [*CARRIERS] * 4 * narrow
 
     def sizes(self) -> list[int]:
         """The parts' sizes along the axis, which make up `dims`."""
@@ -122,7 +134,7 @@ class _Draw:
 
     def desc(self, dims: Sequence[int], *, written: bool = False) -> MemoryDesc:
         rng = self.rng
-        dtype = rng.choice(_REALS) if self.converts else self.dtype
+        dtype = rng.choice(self.convertible) if self.converts else self.dtype
         if not self.mixes:
             return MemoryDesc(dims, dtype, self.tag)
         desc = MemoryDesc(dims, dtype, self._tag())
@@ -186,6 +198,7 @@ def _assemble(draw: _Draw) -> OpDesc:
         srcs.append(draw.desc(dims))
         offsets.append(start)
     dst, fill = draw.desc(draw.dims, written=True), rng.choice((None, 0, 1))
+    fill = 1 if dst.dtype is DataType.e8m0 and fill == 0 else fill  # It has no zero.
     return AssembleDesc(srcs, offsets, dst, fill=fill, src_quant=[draw.quant(s) for s in srcs])
 
 
@@ -206,9 +219,45 @@ def _indexed(scatters: bool, draw: _Draw) -> OpDesc:
     return (ScatterDesc if scatters else GatherDesc)(src, indices, axis, dst, **options)
 
 
-_INDEXED: dict[type[OpDesc], Callable[[_Draw], OpDesc]] = {
+def _coded(encodes: bool, draw: _Draw) -> OpDesc:
+    rng, dims = draw.rng, draw.dims
+    if rng.random() < 0.5:
+        format = read_format(rng.choice([x for x in NAMED if NAMED[x]._rule or not encodes]))
+        if format._block or rng.random() < 0.7:
+            dims[-1] = format.group[0] * rng.choice((1, 2, 3))
+            dims[:-3] = [1] * len(dims[:-3])
+    else:
+        codes = rng.choice(["s8", "u8", "s4", "u4", "f8_e4m3", "f8_e5m2", "f4_e2m1", "s16", "u16"])
+        sizes = (1, 1, 2, 3, 4, 16, 20, 32, 64, -1, -1)
+        format = Format(
+            codes,
+            [rng.choice(sizes) for _ in range(rng.randint(0, min(len(dims), 3)))],
+            scale_dtype=rng.choice(["f32", "f32", "f16", "bf16", "f8_e4m3", "e8m0"]),
+            zero_point=codes[0] != "f" and rng.random() < 0.5,
+        )
+    draw.converts, draw.dtype = False, DataType(rng.choice(_FLOATS))
+    wide, tensors = draw.desc(dims, written=not encodes), {}
+    for name, desc in format._descs(tuple(dims)).items():
+        if name != "tensor_scale" and rng.random() < 0.3:
+            order = rng.sample(range(desc.ndim), desc.ndim)
+            tag = spell_tag(tuple(sorted(order) if format._block else order), ())
+            strides = MemoryDesc(
+                [n + rng.choice((0, 1)) for n in desc.dims], desc.dtype, tag
+            ).strides
+            tensors[name] = MemoryDesc(desc.dims, desc.dtype, strides, offset=rng.randrange(4))
+    if not encodes:
+        return DequantizeDesc(format, wide, **tensors)
+    with contextlib.suppress(ValueError):  # Some formats only compute scales, and some never do.
+        return QuantizeDesc(wide, format, compute_scales=rng.random() < 0.7, **tensors)
+    return QuantizeDesc(wide, format, compute_scales=bool(format.name), **tensors)
+
+
+#: An engine has to declare that it takes these.
+_DECLARED: dict[type[OpDesc], Callable[[_Draw], OpDesc]] = {
     GatherDesc: functools.partial(_indexed, False),
     ScatterDesc: functools.partial(_indexed, True),
+    QuantizeDesc: functools.partial(_coded, True),
+    DequantizeDesc: functools.partial(_coded, False),
 }
 _MAKERS: dict[type[OpDesc], Callable[[_Draw], OpDesc]] = {
     ConcatDesc: _concat,

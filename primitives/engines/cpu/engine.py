@@ -17,7 +17,7 @@ class CpuEngine(Engine):
     """Runs plans with vector kernels, on a pool of threads."""
 
     name = "cpu"
-    takes = ("runtime_dims", "terms", "saturate", "indices")
+    takes = ("runtime_dims", "terms", "saturate", "indices", "low_bit")
     _fills_formulas = True
     _native = native.Launch
 

@@ -12,10 +12,12 @@ import torch
 
 from memory import DataType
 from memory.common.checks import MAX_DIMS, Ints
-from memory.dtypes import REALS
+from memory.dtypes import CARRIERS, REALS
 from memory.geometry.layout import dense_strides
 
-DTYPES: dict[torch.dtype, DataType] = {getattr(torch, t.numpy.name): t for t in DataType}
+DTYPES: dict[torch.dtype, DataType] = {
+    getattr(torch, t.numpy.name): t for t in DataType if t not in CARRIERS
+}
 _FROM_NUMPY = {ours.numpy: theirs for theirs, ours in DTYPES.items()}
 
 #: A tensor's type, dims and strides. The strides may count elements or bytes.

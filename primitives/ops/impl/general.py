@@ -15,7 +15,7 @@ class General(PrimitiveDesc):
     """Lowers each placement to strided nests, and each destination's padding to fills."""
 
     name = "general"
-    takes: ClassVar[Collection[str]] = ("runtime_dims", "saturate")
+    takes: ClassVar[Collection[str]] = ("runtime_dims", "saturate", "low_bit")
 
     def init(self) -> None:
         self.emit(self.nests())
@@ -45,7 +45,7 @@ class General(PrimitiveDesc):
 class GeneralAssemble(General):
     """The general lowering, and a fill for each gap between the sources."""
 
-    takes = ("saturate",)
+    takes = ("saturate", "low_bit")
 
     def nests(self) -> Iterator[Nest]:
         yield from super().nests()

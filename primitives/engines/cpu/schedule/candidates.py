@@ -82,6 +82,12 @@ class TileWork:
                     runs += step.nests
         return first + (self._of_runs(runs) if runs else []) + last
 
+    def reserve(self, nbytes: int) -> int:
+        """The offset of so many bytes that no pass has taken."""
+        start, nbytes = self._used, int(nbytes)
+        self._used += nbytes + -nbytes % LINE
+        return start
+
     def _take(self, listed: Iterator[Candidate]) -> list[Pass]:
         found = sorted([x for x in listed if x.end <= STAGING_BYTES], key=_cycles)
         taken = self._choose(found) if self._choose else found[0]

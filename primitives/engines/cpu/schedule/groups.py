@@ -12,9 +12,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memory.common.checks import Ints
+from memory.dtypes import CARRIERS
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule import indexed
 from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileWork
+from primitives.engines.cpu.schedule.coded import CodingSchedule, Tiles
+from primitives.engines.cpu.schedule.narrow import Mover, parted, tiles_of
 from primitives.engines.cpu.schedule.nests import (
     DST,
     SRC,
@@ -25,7 +28,7 @@ from primitives.engines.cpu.schedule.nests import (
     power_of_two,
     stretch,
 )
-from primitives.engines.cpu.schedule.passes import convert, row_blocks
+from primitives.engines.cpu.schedule.passes import Pass, row_blocks
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, STRETCH, tiled
 from primitives.plan import Nest, Plan, Run, RunTable, normalise
@@ -71,24 +74,31 @@ class Scheduler:
         self._small = processor.l1 // 4 if self._streaming else self._large
 
         steps = [step for step in plan.steps if isinstance(step, Nest)]
-        patterns, booked = Patterns(steps), plan.scratchpad
+        tables = [step for step in plan.steps if isinstance(step, RunTable)]
+        narrow: list[Nest] = []
+        if not CARRIERS.keys().isdisjoint([desc.dtype for desc in plan.srcs + plan.dsts]):
+            (steps, narrow), tables = parted(plan), []
+        patterns, booked = Patterns(steps + narrow), plan.scratchpad
         tensors = plan.srcs, plan.dsts, booked.nbytes, booked.alignment
-        isa, formulas = (
-            native.ISAS.index(processor.isa),
-            plan.runtime_dims and Table(plan.srcs + plan.dsts),
-        )
-        self._builder = native.Builder(isa, *tensors, patterns.data, formulas or None)
+        formulas = Table(plan.srcs + plan.dsts) if plan.runtime_dims else None
+        isa = native.ISAS.index(processor.isa)
+        self._builder = native.Builder(isa, *tensors, patterns.data, formulas)
+        if plan.coding:
+            self._add_coding(plan)
+        for nest in [x for step in narrow for x in tiles_of(step, plan, patterns)]:
+            (mover := self._new_mover()).move(nest)
+            counts = tuple([loop.size for loop in nest.shared])
+            self._add_tiles(Tiles(counts, 4 * count(nest.inner), mover))
         if indexing := plan.indexing:
-            self._add_indexed(
-                indexing,
-                [x for step in steps if step.src == MOVED for x in nests_of(step, plan, patterns)],
-            )
+            moved = [
+                x for step in steps if step.src == MOVED for x in nests_of(step, plan, patterns)
+            ]
+            self._add_indexed(indexing, moved)
             steps = [step for step in steps if step.src != MOVED]
-        for table in plan.steps:
-            if isinstance(table, RunTable):
-                slots = [booked[name].offset if name in table.slots else -1 for name in _TABLES]
-                if not self._try_runs(table.counts, table.runs, slots):
-                    steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())
+        for table in tables:
+            slots = [booked[name].offset if name in table.slots else -1 for name in _TABLES]
+            if not self._try_runs(table.counts, table.runs, slots):
+                steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())
         whole = [nest for step in steps for nest in nests_of(step, plan, patterns)]
         tiling = self._small, self._streaming, len(whole) == 1
         for group in grouped([x for nest in whole for x in tiled(nest, *tiling)]):
@@ -96,30 +106,46 @@ class Scheduler:
                 self._add_group(part)
         self.executable = self._builder.finish()
 
+    def _add(
+        self,
+        counts: Ints,
+        tile: int,
+        width: int,
+        streaming: bool,
+        chain: Sequence[Pass],
+        choices: Sequence[Sequence[Candidate]] = (),
+    ) -> None:
+        """A loop group whose rows have `width` bytes, and the passes over each of its tiles."""
+        self._builder.begin(counts, tile, math.prod(counts) * width, streaming, _NO_SLOTS)
+        for step in chain:
+            getattr(self._builder, step.method)(*step.arguments)
+        kernels = [step.kernel for step in chain if step.kernel]
+        self.groups.append(LoopGroup(counts, tile, kernels, choices))
+
+    def _new_mover(self) -> Mover:
+        return Mover(TileWork(self._processor, _WORTH_A_LOOK / 8, self._choose))
+
+    def _add_tiles(self, tiles: Tiles) -> None:
+        self._add(tiles.counts, 1, tiles.nbytes, self._streaming, tiles.mover.passes)
+
+    def _add_coding(self, plan: Plan) -> None:
+        schedule = CodingSchedule(plan, self._processor.l1, self._streaming, self._new_mover)
+        for tiles in schedule.ahead():
+            self._add_tiles(tiles)
+        self._builder.barrier()
+        for tiles in schedule.rest():
+            self._add_tiles(tiles)
+
     def _add_indexed(self, indexing: Indexing, nests: list[TiledNest]) -> None:
-        builder, vector = self._builder, self._processor.vector
-        builder.indices(indexing.count, indexing.stride, indexing.dtype.itemsize, *indexing[3:])
-        streaming = (
-            2 * indexing.count * sum([count(x.shared) * x.row_bytes for x in nests])
-            > self._figures.streaming
-        )
+        self._builder.indices(*indexing[:2], indexing.dtype.itemsize, *indexing[3:])
+        moved = indexing.count * sum([count(x.shared) * x.row_bytes for x in nests])
         for whole in nests:
             for nest in indexed.tiled(whole, indexing.count, self._processor.l1 * 2):
+                is_long = not nest.conversion and nest.run.size >= 4 * STRETCH
+                streams = is_long and 2 * moved > self._figures.streaming
                 counts = tuple([loop.size for loop in nest.shared])
-                streams = streaming and not nest.conversion and nest.run.size >= 4 * STRETCH
-                builder.begin(
-                    counts, nest.tile, math.prod(counts) * nest.row_bytes, streams, _NO_SLOTS
-                )
-                builder.indexed()
-                if nest.conversion:
-                    builder.convert(*convert(nest, vector).arguments)
-                else:
-                    builder.copy(nest.as_run(nest.run.size), nest.loops, 0, 1, streams)
-                self.groups.append(
-                    LoopGroup(
-                        counts, nest.tile, [f"indexed {'convert' if nest.conversion else 'copy'}"]
-                    )
-                )
+                chain = indexed.passes(nest, self._processor.vector, streams)
+                self._add(counts, nest.tile, nest.row_bytes, streams, chain)
 
     def _try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int]) -> bool:
         """Takes runs that are long or few, for which there is nothing to choose."""
@@ -158,10 +184,7 @@ class Scheduler:
         tile = self._tile(counts[-1], width, len(nests), max([nest.tile for nest in nests]))
         work = TileWork(self._processor, _WORTH_A_LOOK * tile / rows, self._choose)
         chain = work.passes([new(TiledNest, (*nest[:-1], tile)) for nest in nests], self._streaming)
-        self._builder.begin(counts, tile, rows * width, self._streaming, _NO_SLOTS)
-        for step in chain:
-            getattr(self._builder, step.method)(*step.arguments)
-        self.groups.append(LoopGroup(counts, tile, [step.kernel for step in chain], work.choices))
+        self._add(counts, tile, width, self._streaming, chain, work.choices)
 
 
 def _parts(group: Sequence[TiledNest]) -> Iterator[list[TiledNest]]:

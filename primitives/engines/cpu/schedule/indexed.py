@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from primitives.engines.cpu.native import MAX_LISTED
+from primitives.engines.cpu.schedule.cost import Cost
 from primitives.engines.cpu.schedule.nests import TiledNest, power_of_two
+from primitives.engines.cpu.schedule.passes import Pass, convert
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop
 from primitives.plan.formulas import cut
@@ -18,6 +20,16 @@ def tiled(nest: TiledNest, indices: int, nbytes: int) -> Iterator[TiledNest]:
     rows = min(power_of_two(max(nbytes // width, 1)), MAX_LISTED)
     room = nbytes // (min(int(indices), rows) if width < LINE else 1)
     yield from _filled(nest._replace(tile=rows), Loop(indices, 0, 0), room, nbytes)
+
+
+def passes(nest: TiledNest, vector: int, streaming: bool) -> list[Pass]:
+    """The step that makes a loop group's rows the indices, and the one that moves a slice."""
+    if nest.conversion:
+        move = convert(nest, vector)._replace(kernel="indexed convert")
+    else:
+        arguments = nest.as_run(nest.run.size), nest.loops, 0, 1, streaming
+        move = Pass("indexed copy", Cost(), [nest], "copy", arguments)
+    return [Pass("", Cost(), [], "indexed", ()), move]
 
 
 def _filled(nest: TiledNest, rows: Loop, room: int, nbytes: int) -> Iterator[TiledNest]:

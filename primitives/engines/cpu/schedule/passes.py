@@ -26,7 +26,7 @@ _in_order = functools.partial(sorted, key=operator.itemgetter(DST), reverse=True
 #: The native term that follows those of a computation.
 _SATURATE = [(len(Operation), 0, 0)]
 _size = operator.itemgetter(1)
-_TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
+TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 
 
 class Pass(NamedTuple):
@@ -231,8 +231,8 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     arguments = (
         *(nest.as_run(target.itemsize), [*loops, run], loops.index(tile[0])),
         *(
-            _TYPE_CODES[source],
-            _TYPE_CODES[target],
+            TYPE_CODES[source],
+            TYPE_CODES[target],
             scales and (*scales, src_steps, dst_steps, _SATURATE if saturates else terms),
         ),
     )

@@ -66,10 +66,11 @@ def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterato
 
     # Of the loops that it takes in part, one counts the rows. Without one, an outer loop does.
     others = sorted([k for k in by_dst if steps[k] < loops[k].size], key=lambda k: steps[k] == 1)
-    yield from _assigned(nest, steps, others[0] if others else None)
+    yield from assigned(nest, steps, others[0] if others else None)
 
 
-def _assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[TiledNest]:
+def assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[TiledNest]:
+    """Tiles that take so many `steps` of each loop. The loop at `rows` counts their rows."""
     loops, run, shared, inner = nest.shared, nest.run, [], []
     for k, (loop, step) in enumerate(zip(loops, steps, strict=True)):
         if k != rows and loop.size % step:
@@ -79,7 +80,7 @@ def _assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[T
             for first, size, n in (0, whole, step), (whole, last, last):
                 part = nest._replace(shared=(*loops[:k], resized(loop, size), *loops[k + 1 :]))
                 taken = [*steps[:k], n, *steps[k + 1 :]]
-                yield from _assigned(shifted(part, loop, first), taken, rows) if size else ()
+                yield from assigned(shifted(part, loop, first), taken, rows) if size else ()
             return
         if k != rows and step < loop.size:
             shared.append(coarsened(loop, step))

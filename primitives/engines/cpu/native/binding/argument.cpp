@@ -55,7 +55,7 @@ bool Argument::read_memory() {
   if (items[4] != Py_None) checked(PyObject_CallNoArgs(items[4]));
   PyArrayObject* buffer = as_array(items[2]);
   Index offset;
-  if (!is_tuple(items[0], 4) || !PyArray_DescrCheck(items[1]) || !buffer ||
+  if (!is_tuple(items[0], 5) || !PyArray_DescrCheck(items[1]) || !buffer ||
       !PyArray_IS_C_CONTIGUOUS(buffer) || !nb::try_cast(nb::handle(items[3]), offset, false) ||
       offset < 0)
     return false;
@@ -86,6 +86,8 @@ PyObject* Argument::blocks() const {
   PyObject* found = structure ? PyTuple_GET_ITEM(structure, 3) : nullptr;
   return found && !is_tuple(found, 0) ? found : nullptr;
 }
+
+PyObject* Argument::half() const { return structure ? PyTuple_GET_ITEM(structure, 4) : nullptr; }
 
 bool Argument::read_tensor(PyObject* given) {
   static PyObject* const requires_grad = PyUnicode_InternFromString("requires_grad");

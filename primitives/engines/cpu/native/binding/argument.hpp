@@ -35,6 +35,8 @@ class Argument {
   bool read_layout();
   // A Memory's inner blocks, or null if there are none.
   PyObject* blocks() const;
+  // The half of a byte in which a Memory starts, or null for any other tensor.
+  PyObject* half() const;
 
   Byte* origin;
   PyArray_Descr* dtype;

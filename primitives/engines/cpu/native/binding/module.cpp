@@ -70,7 +70,8 @@ void bind_builder(nb::module_& m) {
   // In the order of `Recipe::Step`.
   int step = 0;
   for (const char* name : {"begin", "runs", "row_blocks", "copy", "convert", "transpose", "columns",
-                           "weave", "indices", "indexed"})
+                           "weave", "indices", "indexed", "barrier", "packing", "fields", "fold",
+                           "merge", "range", "scaled", "scale"})
     builder.def(name, [step = Recipe::Step(step++)](Builder& self, nb::args arguments) {
       self.recipe.add(step, arguments, self.table);
     });
@@ -111,6 +112,8 @@ NB_MODULE(_tensor_primitives, m) {
   m.attr("ISAS") = nb::tuple(isas);
   m.attr("STAGING") = kStaging;
   m.attr("CONSTANTS") = kConstants;
+  m.attr("RANGES") = kRanges;
+  m.attr("SPARE_GROUPS") = kSpareGroups;
   m.attr("STAGING_BYTES") = kStagingBytes;
   m.attr("FEW_STREAMS") = kFewStreams;
   m.attr("MAX_LISTED") = kMaxListed;

@@ -8,8 +8,9 @@ Parameter::Parameter(nb::handle desc, bool written, Index first_slot, nb::handle
     : first_slot_(first_slot), written_(written) {
   static PyObject* const structure_name = PyUnicode_InternFromString("_structure");
   static PyObject* const numpy_name = PyUnicode_InternFromString("numpy");
+  static PyObject* const bits_name = PyUnicode_InternFromString("bits");
   const auto structure = nb::cast<nb::tuple>(matched_ = nb::getattr(desc, structure_name));
-  require(structure.size() == 4, "a descriptor is malformed");
+  require(structure.size() == 5, "a descriptor is malformed");
   const auto sizes = nb::cast<nb::tuple>(structure[0]), strides = nb::cast<nb::tuple>(structure[2]);
   dtype_ = nb::getattr(structure[1], numpy_name);
   require(PyArray_DescrCheck(dtype_.ptr()) && sizes.size() == strides.size() &&
@@ -26,6 +27,7 @@ Parameter::Parameter(nb::handle desc, bool written, Index first_slot, nb::handle
     described[d] = size.value, described[sizes.size() + d] = stride.value;
     units_ += size.slot < 0 && size.value == 1, empty_ |= size.value == 0;
   }
+  if (nb::cast<int>(nb::getattr(structure[1], bits_name)) == 4) half_ = structure[4];
   if (nb::len(nb::handle(structure[3]))) blocks_ = structure[3];
   for (const nb::handle block : structure[3]) {
     const Index size = nb::cast<Index>(block[1]);
@@ -68,6 +70,8 @@ bool Parameter::match(const Argument& argument, bool checked, Index* layout) con
   if (argument.dtype != dtype &&
       (argument.dtype->kind != dtype->kind || !PyArray_EquivTypes(argument.dtype, dtype)))
     return false;
+  // Only a Memory can hold a packed type.
+  if (half_ && !(argument.half() && half_.equal(nb::handle(argument.half())))) return false;
   const int rank = dims_.size();
   // Dims of size 1 may come and go, unless blocks name the dims by their places.
   const bool in_place = argument.rank == rank;

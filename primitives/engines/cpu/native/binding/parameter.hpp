@@ -37,7 +37,7 @@ class Parameter {
   bool match(const Argument& argument, bool checked, Index* layout) const;
   Reach span(const Index* layout) const;
 
-  nb::object dtype_, blocks_;
+  nb::object dtype_, blocks_, half_;
   mutable nb::object matched_;  // the `_structure` of the last Memory that did. The GIL guards it.
   std::vector<Dim> dims_;
   Index itemsize_, tile_, first_slot_;

@@ -1,5 +1,7 @@
 #include "recipe.hpp"
 
+#include "passes/low_bit.hpp"
+
 namespace primitives {
 namespace {
 
@@ -25,13 +27,23 @@ class Reader {
     return runs;
   }
 
+  Loop loop() {
+    const Indices loop = indices();
+    require(loop.size() == 5, "a loop is malformed");
+    return {loop[0], loop[1], loop[2], loop[3], loop[4]};
+  }
+
+  // A member of an enumeration that ends with `last`.
+  template <class Enum>
+  Enum member(Enum last) {
+    const Index code = word();
+    require(0 <= code && code <= Index(last), "a step is malformed");
+    return Enum(code);
+  }
+
   InnerTile inner_tile() {
     InnerTile inner;
-    for (Index n = word(); n > 0; --n) {
-      const Indices loop = indices();
-      require(loop.size() == 5, "a loop is malformed");
-      inner.loops.push_back({loop[0], loop[1], loop[2], loop[3], loop[4]});
-    }
+    for (Index n = word(); n > 0; --n) inner.loops.push_back(loop());
     inner.rows_at = word();
     return inner;
   }
@@ -138,11 +150,13 @@ class Recipe::Maker {
     words.word();  // The number of its arguments.
     if (step == begin) return begin_group(words);
     if (step == indices) return program_->set_indexing(words.indexing());
+    if (step == barrier) return end_group(), program_->set_barrier();
     require(group_ || at_run_time_, "no loop group has begun");
     if (!group_) return;
     if (step == indexed) return group_->make_indexed(program_->indexing());
     require(!group_->indexing || step == copy || step == convert, "that pass takes no indices");
     if (step == copy || step == convert || step == transpose) return add_pass(step, words);
+    if (step >= packing) return add_low_bit(step, words);
 
     const Few<Run> listed = words.runs(at_run_time_);
     if (at_run_time_ && listed.empty()) return;
@@ -200,6 +214,37 @@ class Recipe::Maker {
       const Index along = words.word(), across = words.word();
       add_transpose(*group_, run, inner, along, across, Method(words.word()));
     }
+  }
+
+  // A loop group that has any of these is empty as a whole, or not at all.
+  void add_low_bit(Index step, Reader& words) {
+    if (step == scale) {
+      const Rule rule = words.member(Rule::q4_0);
+      const Type stored = words.type();
+      const bool inverts = words.word();
+      const Indices x = words.indices();
+      require(x.size() == 6, "a step is malformed");
+      return add_scale(*group_, rule, stored, inverts, x[0], x[1], x[2], x[3], x[4], x[5]);
+    }
+    const Run run = words.run();
+    if (step == range || step == scaled) {
+      const GroupedRun grouped{run,          words.loop(),       words.loop(), words.word(),
+                               words.word(), bool(words.word()), words.word(), words.word()};
+      if (step == range) return add_range(*group_, grouped, words.member(Extremes::first));
+      const bool encodes = words.word();
+      const Code code = words.member(Code::shifted);
+      return add_scaled(*group_, grouped, encodes, code, words.member(Scaling::multiply_subtract));
+    }
+    const InnerTile inner = words.inner_tile();
+    if (step == fold) return add_fold(*group_, run, inner);
+    if (step == merge) return add_merge(*group_, run, inner);
+    if (step == packing) {
+      const Narrow type = words.member(Narrow::e8m0);
+      return add_packing(*group_, run, inner, type, words.word());
+    }
+    const Indices segments = words.indices();
+    const Index parts = words.word(), bias = words.word();
+    add_fields(*group_, run, inner, segments, parts, bias, words.word());
   }
 
   // The scheduler's count of a weave's loads is an estimate, and a call may bring other strides.

@@ -39,7 +39,26 @@ class Formulas {
 
 class Recipe {
  public:
-  enum Step { begin, runs, row_blocks, copy, convert, transpose, columns, weave, indices, indexed };
+  enum Step {
+    begin,
+    runs,
+    row_blocks,
+    copy,
+    convert,
+    transpose,
+    columns,
+    weave,
+    indices,
+    indexed,
+    barrier,
+    packing,
+    fields,
+    fold,
+    merge,
+    range,
+    scaled,
+    scale
+  };
 
   Recipe(const Kernels& kernels, Index n_srcs, Index n_dsts, Index scratchpad_bytes,
          std::string constants);

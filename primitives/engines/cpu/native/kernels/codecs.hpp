@@ -298,5 +298,43 @@ INLINE Vec<Byte> encode_all(const Floats (&values)[N]) {
 using F8E4M3 = SmallFloat<4, 3, false>;
 using F8E5M2 = SmallFloat<5, 2, true>;
 
+// Encodes a float of E exponent and M mantissa bits into a byte, and saturates at the code
+// `Largest`. NaN becomes all ones in 8 bits, and zero in 4.
+template <int E, int M, int Largest>
+struct Saturating {
+  using Stored = std::int8_t;
+  static constexpr int shift = 23 - M, rebias = (128 - (1 << (E - 1))) << 23;
+
+  static INLINE Ints word(Floats x) {
+    const Ints largest = (Largest << shift) + rebias + Ints{}, least = rebias + (1 << 23) + Ints{};
+    Ints magnitude = Ints(x) & 0x7fffffff;
+    magnitude = magnitude < largest ? magnitude : largest;
+    Ints binade = magnitude & 0x7f800000;
+    binade = binade > least ? binade : least;
+    // In this sum the last bit is worth one step of the binade, so the addition does the rounding.
+    const Ints unit = binade + (shift << 23);
+    const Ints steps = Ints(Floats(magnitude) + Floats(unit)) - unit;
+    const Ints code = steps + ((binade - least) >> shift);
+    if constexpr (E + M == 7) return code | (Ints(x) >> 24 & -128) | (x != x);
+    return (code | Ints(Bits(x) >> 31 << (E + M))) & (x == x);
+  }
+  static INLINE void encode(Byte* dst, Floats x) { narrow<1>(dst, Bits(word(x))); }
+};
+using E2M1 = Saturating<2, 1, 7>;
+
+// Four vectors, in as few stores as can be.
+template <class Codec>
+INLINE void encode_four(Byte* dst, const Floats (&x)[4]) {
+  constexpr int size = sizeof(typename Codec::Stored);
+#ifdef X86
+  if constexpr (size == 1) return store(dst, encode_all<Codec>(x));
+  if constexpr (size == 2) {
+    store(dst, encode_all<Codec>({x[0], x[1]}));
+    return store(dst + kVector, encode_all<Codec>({x[2], x[3]}));
+  }
+#endif
+  UNROLL for (int v = 0; v < 4; ++v) Codec::encode(dst + v * size * kFloats, x[v]);
+}
+
 }  // namespace
 }  // namespace primitives

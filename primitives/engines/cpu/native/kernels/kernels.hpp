@@ -140,6 +140,102 @@ struct Computation {
   Index count;
 };
 
+enum class Narrow { s4, u4, f4_e2m1, e8m0 };
+
+// `n` elements of such a type, `step` apart from the one `at` from `origin`, and as many dense
+// wider ones. Those are s8, u8, f32 and f32; but f4 unpacks to E5M2, which holds all of its values.
+struct Packing {
+  Narrow type;
+  Byte* origin;
+  Index at, step, n;
+  Byte* wider;
+};
+
+// Sixteen numbers of a GGUF block. Each part picks their bytes from a window, masks them, and
+// multiplies them so that the bits have their places in a high byte.
+struct Segment {
+  struct Part {
+    Index window;
+    Byte picks[16], masks[16];
+    std::uint16_t multipliers[16];
+  } parts[2];
+};
+
+// The numbers of some blocks, as s16. Each block writes whole segments.
+struct Fields {
+  const Byte* src;
+  Byte* dst;
+  Loop blocks;
+  const Segment* segments;
+  Index count, parts, bias;
+  bool is_signed;
+};
+
+// What a code is while it is staged. `away` and `shifted` are the roundings of Q8_0 and Q4_0.
+enum class Code { s8, u8, s16, f32, f8_e4m3, f8_e5m2, f4_e2m1, away, shifted };
+constexpr Index kCodeSizes[] = {1, 1, 2, 4, 1, 1, 1, 1, 1};
+
+// What happens between a code and its value, with its group's `scales` and `zeros`.
+enum class Scaling {
+  multiply,
+  divide,
+  divide_add,
+  subtract_multiply,
+  multiply_add,
+  multiply_subtract
+};
+
+// Arrays with an entry for each group are read and written up to so far past their ends.
+constexpr Index kSpareGroups = 64;
+
+// Groups: `count` of them side by side in each band, each with `width` elements in each row.
+struct Groups {
+  const Byte* src;
+  Byte* dst;
+  Loop bands, rows;
+  Index count, width;
+  bool is_bf16;  // the wide side, which is f32 otherwise
+  float *scales, *zeros;
+  Index ahead;  // from `src` to the source of the next tile
+};
+
+// Of a group's range: its largest magnitude; that above zero and that below; or those two, where of
+// equal ones the later is made negative.
+enum class Extremes { magnitude, both, first };
+
+// See formats.py.
+enum class Rule { given, largest, range, floor, ceil, nvfp4, q8_0, q4_0 };
+
+// Turns ranges into scales and zero points in place, and gives the factors that encoding takes.
+struct Scales {
+  Rule rule;
+  Type stored;
+  bool inverts;  // whether the factors multiply, or else divide
+  float largest, tensor_scale;
+  Index count;
+  float *scales, *zeros, *factors;
+};
+
+// Whole vectors of one row, where element `i` has the entries `i >> shift`.
+using ScaledRow = void (*)(const Byte* src, Byte* dst, Index n, const float* scales,
+                           const float* zeros, int shift, Index ahead);
+
+struct LowBitKernels {
+  void (*unpack)(const Packing&);
+  // A byte that it does not fill is changed atomically.
+  void (*pack)(const Packing&);
+  void (*fields)(const Fields&);
+  // In each block, byte `j` of 16 takes the codes `j` and `j + 16`.
+  void (*fold)(const Byte* src, Byte* dst, Loop blocks);
+  // Into `scales` and `zeros`, as bits that order as integers do.
+  void (*range)(const Groups&, Extremes);
+  void (*scale)(const Scales&);
+  // Null for what no format does. Unless `uniform`, each element has its own entries.
+  ScaledRow (*scaled_row)(bool encodes, Code, Scaling, bool is_bf16, bool uniform);
+  void (*scaled)(const Groups&, Index src_size, Index dst_size, ScaledRow uniform,
+                 ScaledRow varying);
+};
+
 struct Kernels {
   const char* isa;
   // Copies the bytes `begin` to `end` of all the runs laid end to end.
@@ -155,6 +251,7 @@ struct Kernels {
   void (*convert)(const Conversion&);
   void (*compute)(const Computation&);
   Shuffler shuffler;
+  LowBitKernels low_bit;
 };
 
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels;

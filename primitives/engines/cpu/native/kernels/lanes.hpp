@@ -3,8 +3,6 @@
 
 #include "simd.hpp"
 
-#if !defined(__AVX512VBMI__)
-
 namespace primitives {
 namespace {
 
@@ -23,6 +21,8 @@ INLINE OneLane pick(OneLane x, OneLane picks) {
   return picked;
 #endif
 }
+
+#if !defined(__AVX512VBMI__)
 
 #if defined(__AVX2__)
 INLINE Vec<Byte> pick(Vec<Byte> x, Vec<Byte> picks) {
@@ -58,7 +58,7 @@ INLINE OneLane lane_of(Vec<Byte> x, int lane) {
 }
 #endif
 
+#endif
+
 }  // namespace
 }  // namespace primitives
-
-#endif

@@ -58,12 +58,13 @@ inline Loops InnerTile::merged(Index rows, Loop innermost) const {
 // A pass that moves one run through the loops of an inner tile.
 class InnerTilePass : public Pass {
  protected:
-  InnerTilePass(LoopGroup& group, const Run& run, const InnerTile& inner, Index src_bytes)
+  InnerTilePass(LoopGroup& group, const Run& run, const InnerTile& inner, Index src_bytes,
+                Index Loop::* halves = nullptr)
       : inner_(inner) {
     inner_.check(group);
     Loop& rows = inner_.loops[inner_.rows_at];
     rows.size = 1;
-    run_ = group.add_run(run, src_bytes, inner_.loops);
+    run_ = group.add_run(run, src_bytes, inner_.loops, halves);
     rows.src = group.istrides.back(), rows.dst = group.ostrides.back();
   }
 

@@ -81,9 +81,11 @@ LoopGroup::LoopGroup(const Kernels& kernels, Indices given, Index tile_rows, Ind
   tile = std::min(tile, counts.back());
 }
 
-Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> inner) {
+Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> inner,
+                         Index Loop::* halves) {
   require(run.nbytes > 0, "a run in the plan has no bytes");
-  require(run.src >= kConstants && run.dst >= kStaging, "the plan names a buffer that it lacks");
+  require(run.src >= kRanges && run.dst >= kRanges && run.dst != kConstants,
+          "the plan names a buffer that it lacks");
   const auto side = [&](Index buffer, Index offset, Index nbytes, Indices strides,
                         Index Loop::* stride) {
     static constexpr Index kNone[kMaxLoops] = {};
@@ -100,6 +102,7 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
     }
     require(!indexing || (buffer >= 0 && !strides.back()), "an indexed run is malformed");
     reach = widened(reach, stride == &Loop::src ? Indexing::src : Indexing::dst);
+    if (stride == halves) reach = {reach.first >> 1, (reach.end + 1) >> 1};
     return std::pair(reach, strides);
   };
   const auto [src_reach, ins] =
@@ -112,7 +115,7 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
   Index row_span = src_bytes;
   for (const Loop& loop : inner) row_span += (loop.size - 1) * std::abs(loop.src);
   const Index step = ins.back();
-  if (streaming && run.src >= 0 && row_span <= step && step - row_span < kLine)
+  if (streaming && !halves && run.src >= 0 && row_span <= step && step - row_span < kLine)
     sequential_.push_back(ends.size());
   uses_staging |= run.src == kStaging || run.dst == kStaging;
   ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});

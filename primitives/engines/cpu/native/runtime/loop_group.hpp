@@ -15,8 +15,9 @@
 
 namespace primitives {
 
-// Buffers that a run may name besides the arguments.
-constexpr Index kStaging = -1, kConstants = -2;
+// Buffers that a run may name besides the arguments. The last is an execution's own, and starts
+// as zeros: there the threads gather the ranges of groups that are larger than a tile.
+constexpr Index kStaging = -1, kConstants = -2, kRanges = -3;
 constexpr Index kStagingBytes = 1 << 20;
 // The most places that a copy lists, for its inner loops or for a tile of indices.
 constexpr Index kMaxListed = 512;
@@ -92,8 +93,10 @@ class LoopGroup {
   LoopGroup(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
   LoopGroup(LoopGroup&&) = default;
 
-  // Adds a run whose element has `src_bytes`, and which these loops repeat within each row.
-  Index add_run(const Run& run, Index src_bytes, std::span<const Loop> inner = {});
+  // Adds a run whose element has `src_bytes`, and which these loops repeat within each row. The
+  // side that `halves` names counts half bytes.
+  Index add_run(const Run& run, Index src_bytes, std::span<const Loop> inner = {},
+                Index Loop::* halves = nullptr);
   // Has the rows stand for the indices, before any run is added.
   void make_indexed(const Indexing& indexing);
   // A reach, with all that the indices may add to it along one of their walks.

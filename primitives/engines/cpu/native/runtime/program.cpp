@@ -15,10 +15,12 @@ class Program::Execution {
         own_scratchpad_(buffers.scratchpad ? 0 : program.booked_ / sizeof(Index)),
         pointers_(program.n_srcs + program.unbooked_pointers_),
         indices_(program.indexing_ ? program.indexing_->count : 0),
+        ranges_(program.ranges_bytes_ ? (program.ranges_bytes_ + 2 * kLine) / sizeof(Index) : 0),
         call_{pointers_.data(), buffers.quant_params, buffers.quant_columns, indices_.data()} {
     if (program.indexing_)
       program.indexing_->read(buffers.origins[Indexing::kSource], indices_.data());
     if (program.equip_ && !program.equip_()) throw std::bad_alloc();
+    std::ranges::fill(ranges_, 0);
     Byte** spare = pointers_.data();
     for (Index i = 0; i < program.n_srcs; ++i)
       *spare++ = buffers.origins[i] + program.reaches[i].end;
@@ -31,6 +33,7 @@ class Program::Execution {
     const Execution& execution = *static_cast<const Execution*>(self);
     const Program& program = execution.program_;
     const Few<Index>& starts = program.starts_;
+    begin += execution.done, end += execution.done;
     std::size_t s = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
     for (; starts[s] < end; ++s) {
       const Index cost = starts[s + 1] - starts[s], units = program.units_[s];
@@ -41,6 +44,9 @@ class Program::Execution {
       if (first < last) program.groups_[s].run(execution.tables_[s], execution.call_, first, last);
     }
   }
+
+  // The cost ahead of the barrier, once that work is done.
+  Index done = 0;
 
  private:
   RunTables fill(const LoopGroup& group, const Slots& slots, const Buffers& buffers,
@@ -56,14 +62,15 @@ class Program::Execution {
     };
     const Byte** iptrs = const_cast<const Byte**>(pointer_table(slots[0]));
     Byte** optrs = pointer_table(slots[1]);
-    const Byte* constants = reinterpret_cast<const Byte*>(program_.constants_->data());
+    // Each thread has a staging buffer of its own, so for that one the tables hold offsets.
+    const auto origin = [&](Index buffer, Index first) -> const void* {
+      if (buffer >= 0) return buffers.origins[first + buffer];
+      if (buffer == kConstants) return program_.constants_->data();
+      return buffer == kRanges ? ranges_.data() : nullptr;
+    };
     for (Index r = 0; r < runs; ++r) {
       const LoopGroup::Ends& ends = group.ends[r];
-      // Each thread has a staging buffer of its own, so for that one the tables hold offsets.
-      const Byte* src = ends.src >= 0            ? buffers.origins[ends.src]
-                        : ends.src == kConstants ? constants
-                                                 : nullptr;
-      const Byte* dst = ends.dst >= 0 ? buffers.origins[program_.n_srcs + ends.dst] : nullptr;
+      const void *src = origin(ends.src, 0), *dst = origin(ends.dst, program_.n_srcs);
       iptrs[r] =
           reinterpret_cast<const Byte*>(reinterpret_cast<std::uintptr_t>(src) + ends.src_offset);
       optrs[r] = reinterpret_cast<Byte*>(reinterpret_cast<std::uintptr_t>(dst) + ends.dst_offset);
@@ -84,6 +91,7 @@ class Program::Execution {
   Few<Index, 256> own_scratchpad_;
   Few<Byte*, 128> pointers_;
   Few<Index, 64> indices_;
+  Few<Index, 24> ranges_;
   const Call call_;
 };
 
@@ -130,6 +138,12 @@ void Program::end(const Slots& slots) {
             "the plan names a buffer that it lacks");
     require(ends.src != kConstants || ends.src_reach.within({0, Index(constants_->size()) - kLine}),
             "a fill reaches outside its value");
+    for (const auto& [buffer, reach] :
+         {std::pair(ends.src, ends.src_reach), std::pair(ends.dst, ends.dst_reach)}) {
+      if (buffer != kRanges) continue;
+      require(reach.first >= 0, "the plan reaches outside the ranges");
+      ranges_bytes_ = std::max(ranges_bytes_, reach.end);
+    }
     if (ends.src >= 0) reaches[ends.src].include(ends.src_reach);
     if (ends.dst >= 0) reaches[n_srcs + ends.dst].include(ends.dst_reach);
   }
@@ -152,13 +166,17 @@ void Program::end(const Slots& slots) {
 }
 
 void Program::run(const Buffers& buffers) const {
-  const Execution execution(*this, buffers);
-  if (cost()) share(cost(), Execution::work, &execution, equip_);
+  Execution execution(*this, buffers);
+  if (barrier_) share(barrier_, Execution::work, &execution, equip_);
+  execution.done = barrier_;
+  if (cost() > barrier_) share(cost() - barrier_, Execution::work, &execution, equip_);
 }
 
 void Program::run_part(const Buffers& buffers, Index part, Index parts) const {
   require(0 <= part && part < parts, "there is no such part");
-  const auto edge = [&](Index k) { return Index(__int128(cost()) * k / parts); };
+  const auto edge = [&](Index k) {
+    return barrier_ && k ? cost() : Index(__int128(cost()) * k / parts);
+  };
   const Execution execution(*this, buffers);
   if (edge(part) < edge(part + 1)) Execution::work(&execution, edge(part), edge(part + 1));
 }

@@ -34,11 +34,13 @@ class Program {
   // Gives the program its indexed loop, before any loop group is begun.
   void set_indexing(const Indexing& indexing);
   const Indexing& indexing() const;
+  // The loop groups so far finish before any later one starts. A program has at most one barrier.
+  void set_barrier() { barrier_ = cost(); }
   void reserve(std::size_t groups) { groups_.reserve(groups); }
 
   // Everything, on as many threads as pay. The buffers must hold the reaches.
   void run(const Buffers& buffers) const;
-  // One of `parts` equal shares, on this thread.
+  // One of `parts` equal shares, on this thread. With a barrier, the first share is everything.
   void run_part(const Buffers& buffers, Index part, Index parts) const;
 
   Index cost() const { return starts_.back(); }
@@ -54,7 +56,7 @@ class Program {
   Few<Slots, 2> slots_;
   Few<Index> starts_{0};  // of each loop group within the cost
   Few<Index> units_;
-  Index scratchpad_bytes_, booked_ = 0, unbooked_pointers_ = 0;
+  Index scratchpad_bytes_, booked_ = 0, unbooked_pointers_ = 0, ranges_bytes_ = 0, barrier_ = 0;
   std::shared_ptr<const std::string> constants_;  // with a line to spare, for a weave's wide loads
   std::unique_ptr<const Indexing> indexing_;
   Equip equip_ = nullptr;

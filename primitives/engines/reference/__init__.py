@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 import attrs
-import ml_dtypes
 import numpy as np
 
-from memory import DataType, Memory
+from memory import DataType
 from memory.common.checks import Array
-from memory.dtypes import INTEGERS
+from memory.dtypes import CARRIERS, INTEGERS, limits
 from primitives.engine import Call, Engine, Kernel
+from primitives.engines.reference.codings import run_coding
+from primitives.engines.reference.elements import narrowed, read, rounded, write
 from primitives.plan import Action, Nest, Plan
 from primitives.plan.indexing import INDICES, MOVED
 from primitives.plan.terms import Operation, unpack
@@ -21,7 +22,7 @@ class ReferenceEngine(Engine):
     """Slow and plain. Every other engine must give the same bits."""
 
     name = "reference"
-    takes = ("runtime_dims", "terms", "saturate", "indices")
+    takes = ("runtime_dims", "terms", "saturate", "indices", "low_bit")
 
     def compile(self, plan: Plan) -> Kernel:
         return ReferenceKernel(plan)
@@ -36,22 +37,18 @@ class ReferenceKernel(Kernel):
     plan: Plan
 
     def run(self, call: Call) -> None:
+        if coding := self.plan.coding:
+            run_coding(coding, call)
         for nest in self._nests(call):
-            to = self.plan.dsts[nest.dst].dtype
-            dst = _view(call.dsts[nest.dst], to, nest.dst_offset, nest, "dst")
+            dst, to = call.dsts[nest.dst], self.plan.dsts[nest.dst].dtype
             if nest.src is None:
-                _bits(dst)[...] = np.frombuffer(nest.value, _bits(dst).dtype)[0]
-                continue
-            of = self.plan.srcs[nest.src].dtype
-            src = _view(call.srcs[nest.src], of, nest.src_offset, nest, "src")
-            if nest.action is Action.COPY:
-                _bits(dst)[...] = _bits(src)
-            elif nest.action is Action.CAST and of in INTEGERS and to in INTEGERS:
-                ins, outs = np.iinfo(of.numpy), np.iinfo(to.numpy)
-                dst[...] = np.clip(src, max(ins.min, outs.min), min(ins.max, outs.max))
+                values = np.frombuffer(nest.value, to.numpy).reshape(())
             else:
+                of = self.plan.srcs[nest.src].dtype
+                src = read(call.srcs[nest.src], of, nest.src_offset, _loops(nest, "src"))
                 with np.errstate(all="ignore"):
-                    dst[...] = _rounded(_computed(src, to, nest, call.operands), to)
+                    values = _moved(src, of, to, nest, call.operands)
+            write(dst, to, nest.dst_offset, _loops(nest, "dst"), values)
 
     def _nests(self, call: Call) -> Iterator[Nest]:
         indexing = self.plan.indexing
@@ -69,6 +66,24 @@ class ReferenceKernel(Kernel):
                 )
 
 
+def _loops(nest: Nest, side: str) -> list[tuple[int, int]]:
+    return [(loop.size, getattr(loop, side)) for loop in nest.loops]
+
+
+def _moved(src: Array, of: DataType, to: DataType, nest: Nest, quant_params: Array | None) -> Array:
+    if nest.action is Action.COPY:
+        return src.view(to.numpy)
+    if of in CARRIERS:
+        of, src = CARRIERS[of], src.astype(CARRIERS[of].numpy)
+    via = CARRIERS.get(to, to)
+    if nest.action is Action.CAST and of in INTEGERS and via in INTEGERS:
+        ins, outs = np.iinfo(of.numpy), np.iinfo(via.numpy)
+        values = np.clip(src, max(ins.min, outs.min), min(ins.max, outs.max)).astype(via.numpy)
+    else:
+        values = rounded(_computed(src, via, nest, quant_params), via)
+    return narrowed(values, to)
+
+
 def _computed(src: Array, to: DataType, nest: Nest, quant_params: Array | None) -> Array:
     work = np.float64 if 8 in (src.itemsize, to.itemsize) else np.float32
     if nest.action is Action.CAST:
@@ -82,7 +97,7 @@ def _computed(src: Array, to: DataType, nest: Nest, quant_params: Array | None) 
     if lost.any():  # An f32 is exact in f64, so the other elements round as they would have.
         result = np.where(lost, _quantized(src.astype(np.float64), nest, quant_params)[0], result)
     if nest.action is Action.SATURATE:
-        largest = work(ml_dtypes.finfo(to.numpy).max)  # type: ignore[no-untyped-call]
+        largest = work(limits(to)[1])
         result = np.clip(result.astype(work), -largest, largest)
     return result
 
@@ -119,24 +134,6 @@ def _quantized(x: Array, nest: Nest, quant_params: Array) -> tuple[Array, Array]
     return (x - src_zero) * multiplier + dst_zero, multiplier
 
 
-def _rounded(x: Array, to: DataType) -> Array:
-    if to not in INTEGERS:
-        return x.astype(to.numpy)
-    # The largest integer may have no float of its own, but the power of two above it has.
-    limits, x = np.iinfo(to.numpy), np.rint(np.nan_to_num(x))
-    above = x >= float(limits.max + 1)
-    whole = np.where(above, 0, np.maximum(x, limits.min)).astype(to.numpy)
-    return np.where(above, to.numpy.type(limits.max), whole)
-
-
-def _view(memory: Memory, dtype: DataType, offset: int, nest: Nest, side: str) -> Array:
-    """One side of a nest. NumPy refuses a view that leaves the buffer."""
-    shape = [loop.size for loop in nest.loops]
-    strides = [getattr(loop, side) for loop in nest.loops]
-    start = memory.origin - memory.ptr + offset
-    return np.ndarray(shape, dtype.numpy, memory.buffer, start, strides)
-
-
 def _columns(quant_params: Array, first: int, nest: Nest, side: str) -> Array:
     """The scales and the zero points of a nest's elements, ready to broadcast."""
     steps = [getattr(loop, side) for loop in nest.loops]
@@ -145,7 +142,3 @@ def _columns(quant_params: Array, first: int, nest: Nest, side: str) -> Array:
     return np.ndarray(
         [2, *shape], quant_params.dtype, quant_params, first * quant_params.itemsize, strides
     )
-
-
-def _bits(x: Array) -> Array:
-    return x.view(f"u{x.itemsize}" if x.itemsize <= 8 else f"V{x.itemsize}")

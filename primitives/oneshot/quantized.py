@@ -1,0 +1,157 @@
+"""A tensor in a low-bit format, together with the bytes that hold it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from memory import DataType, Memory, MemoryDesc
+from memory.common.checks import Array, Ints, IntsLike, integers
+from memory.dtypes import UNPACKED, limits
+from memory.interop.buffers import HOST
+from primitives.oneshot.relayout import reorder
+from primitives.oneshot.tensors import as_memory, as_numpy
+from primitives.plan.formats import Format, FormatLike, read_format
+
+
+@attrs.frozen(init=False, eq=False, repr=False, slots=False)
+class Quantized:
+    """What `quantize` gives and `dequantize` takes. It borrows what a file holds, without a copy.
+
+    `data` is the codes, or their bytes as any contiguous u8 array: that is how 4-bit types and
+    GGUF's blocks come. `scales` has an entry for each group, and e8m0 or f8 may come as u8.
+    `zero_points` may be any integers that fit the codes' type. `tensor_scale` is NVFP4's, by which
+    decoding multiplies. Each tensor is held as a `Memory`.
+    """
+
+    format: Format
+    shape: Ints
+    #: The format's tensors, in the order of a call.
+    _tensors: list[Memory]
+
+    def __init__(
+        self,
+        format: FormatLike,
+        shape: IntsLike,
+        data: Any,
+        scales: Any = None,
+        zero_points: Any = None,
+        *,
+        tensor_scale: Any = None,
+    ) -> None:
+        format, shape = read_format(format), integers("shape", shape)
+        given = {"scales": scales, "zero_points": zero_points, "tensor_scale": tensor_scale}
+        tensors = read_parts(format, shape, {"data": data, **given})
+        vars(self).update(format=format, shape=shape, _tensors=tensors)
+
+    @classmethod
+    def _of(cls, format: Format, shape: Ints, tensors: list[Memory]) -> Quantized:
+        found = object.__new__(cls)
+        vars(found).update(format=format, shape=shape, _tensors=tensors)
+        return found
+
+    def _part(self, name: str) -> Memory | None:
+        return dict(zip(self.format._parts, self._tensors, strict=True)).get(name)
+
+    @property
+    def data(self) -> Memory:
+        """The codes, or for GGUF its blocks as rows of u8."""
+        return self._tensors[0]
+
+    @property
+    def scales(self) -> Memory | None:
+        """A scale for each group. GGUF's lie inside `data`."""
+        return self._part("scales")
+
+    @property
+    def zero_points(self) -> Memory | None:
+        """A zero point for each group, in the codes' type, if the format has them."""
+        return self._part("zero_points")
+
+    @property
+    def tensor_scale(self) -> np.float32 | None:
+        """NVFP4's scale for the whole tensor."""
+        held = self._part("tensor_scale")
+        return None if held is None else np.asarray(held)[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        parts = dict(zip(self.format._parts, self._tensors, strict=True))
+        return {"format": self.format, "shape": self.shape, **parts}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Quantized.__init__(self, **state)
+
+    def __repr__(self) -> str:
+        nbytes = sum([x.desc.nbytes for x in self._tensors])
+        return f"<Quantized {'x'.join(map(str, self.shape))} {self.format}: {nbytes:,} bytes>"
+
+
+def read_parts(format: Format, shape: Ints, given: dict[str, Any]) -> list[Memory]:
+    """Those of the format's tensors that `given` names, each of which must be there."""
+    descs, found = format._descs(shape or (1,)), []
+    for name, x in given.items():
+        if (x is None) == (name in descs):
+            remedy = ": say zero_point=True" * (name == "zero_points" and not format.name)
+            lack = f"has {name}, but none are given" if x is None else f"has no {name}{remedy}"
+            raise ValueError(f"{format} {lack}")
+        if x is not None:
+            found.append(_read(name, x, descs[name], f"{format} of shape {shape}"))
+    return found
+
+
+def _read(name: str, given: Any, due: MemoryDesc, whole: str) -> Memory:
+    if isinstance(given, Memory) and (given.desc.dims, given.desc.dtype) == (due.dims, due.dtype):
+        return given
+    if isinstance(given, Memory) and given.device != HOST:
+        raise ValueError(f"{name} is on {given.device}, but low-bit formats are for the host")
+    is_buffer = isinstance(given, bytes | bytearray)
+    x = np.frombuffer(given, np.uint8) if is_buffer else np.asarray(as_numpy(given))
+    if x.dtype == np.uint8 and due.dtype.itemsize == 1:
+        # Where a u8 array has an entry for each zero point or code, it may be their values.
+        is_values = _has_dims(x, due) and (name == "zero_points" or due.dtype is DataType.u8)
+        if not is_values and (name == "data" or due.dtype.bits == 4):
+            return _from_bytes(name, x, due, whole)
+        x = x if name == "zero_points" else x.view(due.dtype.numpy)
+    if not _has_dims(x, due):
+        raise ValueError(f"{name} has shape {x.shape}, but {whole} calls for {due.dims}")
+    if x.dtype != due.dtype.numpy:
+        x = _converted(name, x, due.dtype)
+    x = x.reshape(due.dims)
+    return reorder(x, None) if x.dtype in UNPACKED else as_memory(x)
+
+
+def _has_dims(x: Array, due: MemoryDesc) -> bool:
+    """Dims of size 1 may be left out."""
+    return x.shape == due.dims or (
+        x.ndim < due.ndim and [n for n in x.shape if n != 1] == [n for n in due.dims if n != 1]
+    )
+
+
+def _from_bytes(name: str, x: Array, due: MemoryDesc, whole: str) -> Memory:
+    if x.size != due.nbytes:
+        raise ValueError(f"{name} has {x.size} bytes, but {whole} calls for {due.nbytes}")
+    return Memory(due, np.ascontiguousarray(x))
+
+
+def _converted(name: str, x: Array, dtype: DataType) -> Array:
+    is_whole = x.dtype.kind in "iu" or x.dtype in (DataType.s4.numpy, DataType.u4.numpy)
+    if name == "data":
+        raise TypeError(f"data is {x.dtype}, but must be {dtype}, or its bytes as uint8")
+    if name == "zero_points":
+        if not is_whole:
+            raise TypeError(f"zero_points must be integers, not {x.dtype}")
+        x, (lowest, largest) = x if x.dtype.kind in "iu" else x.astype(np.int8), limits(dtype)
+        for value in (x.min(), x.max()) if x.size else ():
+            if not lowest <= value <= largest:
+                raise ValueError(f"zero_points holds {value}, which does not fit in {dtype}")
+        return x.astype(dtype.numpy)
+    if not np.can_cast(x.dtype, np.float64, "same_kind"):
+        raise TypeError(f"{name} must be real numbers, not {x.dtype}")
+    with np.errstate(all="ignore"):
+        stored = x.astype(dtype.numpy)
+        lost = np.isfinite(x) & ~np.isfinite(stored)
+    if lost.any():
+        raise ValueError(f"{name} holds {x[lost][0]}, which does not fit in {dtype}")
+    return stored
