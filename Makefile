@@ -11,7 +11,7 @@ install-extras = $(BIN)/python -c 'import sys, tomllib; project = tomllib.load(s
   print(*project["dependencies"], *(x for extra in sys.argv[1:] for x in project["optional-dependencies"][extra]), \
   sep="\n")' $1 < pyproject.toml > $@.txt && $(PIP) --requirement $@.txt
 
-TORCH := torch==2.13.0
+TORCH := torch==2.13.0 torchao==0.18.0
 CONDA ?= $(firstword $(foreach name,micromamba conda,$(shell command -v $(name))))
 CPU_NATIVE := primitives/engines/cpu/native
 NATIVE := $(shell find memory/interop/native $(CPU_NATIVE) -type f ! -name '*.py*')
@@ -52,7 +52,7 @@ aarch64-check:
 	aarch64-linux-gnu-g++ $(STRICT) -O2 -c $(POOL) -o /dev/null
 
 bench: export ONEDNN_PREFIX ?= $(VENV)/onednn
-bench: $(VENV)/.built $(VENV)/.with-pytorch $(if $(CONDA),$(VENV)/onednn)
+bench: $(VENV)/.built $(VENV)/.with-test $(VENV)/.with-pytorch $(if $(CONDA),$(VENV)/onednn)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # CONFORMANCE is the script that replays oneDNN's cases: by default CI's, if it is there.

@@ -1,4 +1,4 @@
-"""Concat, Gather, Split and Transpose for `onnx.reference`, which plan once and run often.
+"""Operators for `onnx.reference` that move or quantize data, and plan once to run often.
 
 Use them with `ReferenceEvaluator(model, new_ops=OPS)`.
 """
@@ -6,15 +6,32 @@ Use them with `ReferenceEvaluator(model, new_ops=OPS)`.
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
+from onnx import TensorProto
+from onnx.helper import tensor_dtype_to_np_dtype
 from onnx.reference.op_run import OpRun
+from onnx.reference.ops import load_op
 
-from memory import MemoryDesc
+from memory import DataType, MemoryDesc
 from memory.common.checks import Array, Ints, integers, read_axis
-from primitives import ConcatDesc, OpDesc, Primitive, ReorderDesc, SplitDesc, take
+from memory.dtypes import is_integer
+from primitives import (
+    ConcatDesc,
+    Format,
+    OpDesc,
+    Primitive,
+    Quantized,
+    ReorderDesc,
+    SplitDesc,
+    dequantize,
+    quantize,
+    take,
+)
+from primitives.plan.formats import CODES
 
-__all__ = ["OPS", "Concat", "Gather", "Split", "Transpose"]
+__all__ = ["OPS", "Concat", "DequantizeLinear", "Gather", "QuantizeLinear", "Split", "Transpose"]
 
 # Elements only move here, so their width is all that counts: int4 and every f8 travel as bytes.
 _CARRIERS = {np.dtype(code).itemsize: np.dtype(code) for code in ("u1", "u2", "u4", "u8", "c16")}
@@ -125,8 +142,64 @@ class Transpose(_Node):
         return ReorderDesc(src, MemoryDesc(src.dims, src.dtype))
 
 
+class QuantizeLinear(load_op("", "QuantizeLinear")):  # type: ignore[misc]
+    """ONNX's QuantizeLinear. Its own runs for other types, and to divide in any type but f32."""
+
+    op_domain = ""
+
+    def _run(
+        self, x: Array, scale: Array, zero: Array | None = None, **given: Any
+    ) -> tuple[Array, ...]:
+        asked = given.get("output_dtype") and tensor_dtype_to_np_dtype(given["output_dtype"])
+        codes = np.dtype(asked or (np.uint8 if zero is None else zero.dtype))
+        format = _format(codes, x, scale, zero, given)
+        if not (
+            format
+            and format.dtype is not DataType.s32
+            and (zero is None or format.dtype is not DataType.f4_e2m1)  # Adding it turns -0 to 0.
+            and x.dtype == scale.dtype == np.float32
+            and given.get("precision") in (None, 0, TensorProto.FLOAT)
+            and given.get("saturate", True)
+        ):
+            return super()._run(x, scale, zero, **given)  # type: ignore[no-any-return]
+        q = quantize(x, format, scales=scale, zero_points=zero if format.zero_point else None)
+        return (np.require(q.data, requirements="W").reshape(x.shape),)
+
+
+class DequantizeLinear(load_op("", "DequantizeLinear")):  # type: ignore[misc]
+    """ONNX's DequantizeLinear. Its own runs for the types that a `Format` lacks."""
+
+    op_domain = ""
+
+    def _run(
+        self, x: Array, scale: Array, zero: Array | None = None, **given: Any
+    ) -> tuple[Array, ...]:
+        if not (format := _format(x.dtype, x, scale, zero, given)):
+            return super()._run(x, scale, zero, **given)  # type: ignore[no-any-return]
+        asked = given.get("output_dtype") and tensor_dtype_to_np_dtype(given["output_dtype"])
+        q = Quantized(format, x.shape, x, scale, zero if format.zero_point else None)
+        return (dequantize(q, asked or scale.dtype),)
+
+
+def _format(
+    codes: np.dtype[Any], x: Array, scale: Array, zero: Array | None, given: dict[str, Any]
+) -> Format | None:
+    """That of a node's tensors, if there is one."""
+    dtype = next((known for known in CODES if known.numpy == codes), None)
+    if not dtype or (zero is not None and zero.dtype != codes):
+        return None
+    adds = zero is not None and bool(zero.astype(np.float32).any())
+    if adds and (dtype is DataType.s32 or not is_integer(dtype)):
+        return None
+    block = given.get("block_size") or 0
+    group = [1 if block and scale.size != 1 else -1] * x.ndim
+    if scale.size != 1:
+        group[read_axis(given.get("axis", 1), x.ndim)] = block or 1
+    return Format(dtype, group, zero_point=adds)
+
+
 #: For `ReferenceEvaluator`'s `new_ops`.
-OPS: list[type[OpRun]] = [Concat, Gather, Split, Transpose]
+OPS: list[type[OpRun]] = [Concat, DequantizeLinear, Gather, QuantizeLinear, Split, Transpose]
 
 
 def _even_sizes(length: int, count: int) -> Ints:

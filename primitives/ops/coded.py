@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from memory import MemoryDesc
 from memory.common.checks import require_type
@@ -48,23 +49,16 @@ class _CodedDesc(OpDesc):
             _quant_params=None,
         )
 
-    def _tensor(self, name: str) -> MemoryDesc | None:
-        return dict(zip(self._coding.names, self.srcs + self.dsts, strict=True)).get(name)
-
-    @property
-    def data(self) -> MemoryDesc | None:
-        """The codes, or GGUF's blocks as rows of bytes."""
-        return self._tensor("data")
-
-    @property
-    def scales(self) -> MemoryDesc | None:
-        """The scales, unless they lie inside the data."""
-        return self._tensor("scales")
-
-    @property
-    def zero_points(self) -> MemoryDesc | None:
-        """The zero points, if the format has any."""
-        return self._tensor("zero_points")
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = dict(zip(self._coding.names, self.srcs + self.dsts, strict=True))
+        wide, _ = state.pop("wide"), state.pop("tensor_scale", None)
+        if self._coding.encodes:
+            return state | {
+                "format": self.format,
+                "src": wide,
+                "compute_scales": self._coding.computes,
+            }
+        return state | {"format": self.format, "dst": wide}
 
     def _ties(self) -> tuple[Tie, None]:
         rank, names = self.srcs[0].ndim, self._coding.names
@@ -104,7 +98,7 @@ class QuantizeDesc(_CodedDesc):
     The call is `execute(src, [data, scales])`, with `zero_points` or NVFP4's `tensor_scale` last
     where the format has them, and with `[data]` alone for GGUF. With `compute_scales=False` it is
     `execute([src, scales], [data])`, and zero points follow the scales. The format's tensors are
-    row-major, unless they are described with other strides.
+    row-major, unless they are described with other strides. `dsts` and `srcs` describe them.
     """
 
     name = "quantize"

@@ -18,7 +18,7 @@ from primitives.plan.blocks import BLOCKS, Block
 #: The group of a whole dim: no size reaches it, so the same arithmetic serves.
 WHOLE = 1 << 60
 
-_CODES = tuple(
+CODES = tuple(
     map(DataType, ["s8", "u8", "s4", "u4", "f8_e4m3", "f8_e5m2", "f4_e2m1", "s16", "u16", "s32"])
 )
 _SCALES = tuple(map(DataType, ["f32", "f16", "bf16", "f8_e4m3", "e8m0"]))
@@ -60,7 +60,7 @@ class Format:
     ) -> None:
         if isinstance(dtype, str) and dtype.lower() in NAMED:
             raise ValueError(f"{dtype!r} is a whole format: pass that name in place of a Format")
-        codes, scales = _among("dtype", dtype, _CODES), _among("scale_dtype", scale_dtype, _SCALES)
+        codes, scales = _among("dtype", dtype, CODES), _among("scale_dtype", scale_dtype, _SCALES)
         sizes = integers("group", [group] if isinstance(group, int | np.integer) else group)  # type: ignore[arg-type]
         if any(size < 1 and size != -1 for size in sizes):
             raise ValueError(f"group is {sizes}, but each size is positive, or -1 for a whole dim")
@@ -73,7 +73,7 @@ class Format:
             raise ValueError(f"only integer codes have zero points, not {codes}")
         rule = Rule.RANGE if zero_point else Rule.CEIL if scales is DataType.e8m0 else Rule.LARGEST
         rule_or_none = None if codes is DataType.s32 else rule
-        self.__attrs_init__(codes, sizes, scales, bool(zero_point), None, rule_or_none, None)  # type: ignore[attr-defined]
+        self.__attrs_init__(codes, sizes, scales, bool(zero_point), None, rule_or_none, None)
 
     @cached_property
     def _parts(self) -> tuple[str, ...]:

@@ -5,7 +5,16 @@ import os
 import random
 
 from memory import MemoryDesc, Quantization
-from primitives import AssembleDesc, ConcatDesc, ReorderDesc, SplitDesc
+from primitives import (
+    AssembleDesc,
+    ConcatDesc,
+    DequantizeDesc,
+    Format,
+    QuantizeDesc,
+    ReorderDesc,
+    SplitDesc,
+)
+from primitives.plan.formats import NAMED
 from tests.ops.harness import resized
 from tests.strategies import REAL_TYPES
 
@@ -124,8 +133,41 @@ def fills(rng):
     return AssembleDesc([src], [start], dst, fill=rng.choice((0, 7, None)))
 
 
+def halves(rng):
+    """Any of those moves in a type of 4 bits, or into one, or out of one."""
+    narrow, other = rng.choice(("s4", "u4", "f4_e2m1")), rng.choice((*_COMMON, "e8m0"))
+    source, target = rng.choice(
+        ((narrow, narrow), (narrow, narrow), (narrow, other), (other, narrow))
+    )
+    if rng.random() < 0.3:
+        return _layouts(rng, [source], target)
+    if rng.random() < 0.5:
+        return _rows(rng, [_side(rng, 300) for _ in range(_side(rng, 5))], source, target)
+    dims = _dims(rng, rng.randint(1, 3), "f64")
+    return ReorderDesc(_plain(rng, dims, source), _plain(rng, dims, target))
+
+
+def formats(rng):
+    """Encoding or decoding, with groups from one element to more than a tile holds."""
+    dims = [_side(rng, 200), _side(rng, 900)]
+    if rng.random() < 0.5:
+        format = rng.choice(list(NAMED.values()))
+        dims[1] += -dims[1] % format.group[0]
+    else:
+        codes = rng.choice(("s8", "u8", "s4", "u4", "f8_e4m3", "f4_e2m1"))
+        group = rng.choice(((-1,), (128,), (24,), (128, 128), (-1, -1), (-1, 1), (32, 1), (3, 5)))
+        format = Format(codes, group, zero_point=codes[0] == "u" and rng.random() < 0.7)
+        dims = [330, 333] if group == (-1, -1) and rng.random() < 0.5 else dims
+    wide = MemoryDesc(
+        dims, rng.choice(("f32", "bf16", "f16")), rng.choice(("ab", "ab", "ba", "Ab8a"))
+    )
+    if format._rule is None or rng.random() < 0.4:
+        return DequantizeDesc(format, wide)
+    return QuantizeDesc(wide, format, compute_scales=bool(format.name) or rng.random() < 0.8)
+
+
 _MOVES = runs, columns, transposes, slivers, set_conflicts, blocks, seams, strides, fills
-FAMILIES = {family.__name__: family for family in (*_MOVES, conversions, pixels)}
+FAMILIES = {family.__name__: family for family in (*_MOVES, conversions, pixels, halves, formats)}
 
 
 def problem(family, seed):

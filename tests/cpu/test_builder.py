@@ -21,6 +21,7 @@ Builder = native.Builder
 REFUSALS = ValueError, TypeError, IndexError, MemoryError
 EXTREMES = (0, 1, -1, -2, -3, 64, 1 << 20, 1 << 31, 1 << 40, (1 << 63) - 1, -1 << 63, 1 << 64)
 MUTANTS = 30
+_MOVES = "runs", "row_blocks", "copy", "convert", "transpose", "weave"
 
 
 def record(plan, processor):
@@ -66,11 +67,18 @@ def mutated(value, rng):
 def build(calls):
     """The executable, and its moves: each a run, with the loops that repeat it."""
     (_, arguments), *steps, _ = calls
-    builder, moves = Builder(*arguments), []
+    builder, moves, counts = Builder(*arguments), [], ()
     for name, arguments in steps:
         getattr(builder, name)(*arguments)
         if name == "begin":
             counts = arguments[0]
+            continue
+        if name not in _MOVES:
+            moves += (
+                [("convert", Run(0, 0, 0, 0, 1, (), ()), [(n, 0, 0) for n in counts])]
+                if counts
+                else []
+            )
             continue
         runs, inner = [arguments[0]] if isinstance(arguments[0], Run) else arguments[0], []
         if name in ("copy", "convert", "transpose", "weave"):

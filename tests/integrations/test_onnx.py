@@ -1,4 +1,4 @@
-"""Concat, Split and Transpose inside `onnx.reference`, and ONNX's node tests through `fuse`."""
+"""The operators inside `onnx.reference`, and ONNX's node tests through `fuse`."""
 
 import importlib
 

@@ -150,7 +150,8 @@ def _most(x: Array, groups: Ints) -> Array:
 
 def _spread(values: Array, groups: Ints, dims: Ints) -> Array:
     """Each group's value for each of its elements."""
-    return values[np.ix_(*[np.arange(n) // size for n, size in zip(dims, groups, strict=True)])]
+    indices = [np.arange(n) // size for n, size in zip(dims, groups, strict=True)]
+    return np.asarray(values[np.ix_(*indices)])
 
 
 def _stored(scales: Array, format: Format) -> Array:

@@ -111,7 +111,7 @@ class Box:
             band, row = band * span.groups, row * span.size
         shared = list(map(Loop, self.counts, self._strides(x), itertools.repeat(0)))
         for choice in itertools.product(*pieces):
-            there, here = (sum([piece[k] for piece in choice]) for k in (0, 1))
+            there, here = sum([x[0] for x in choice]), sum([x[1] for x in choice])
             loops = [loop for piece in choice for loop in piece[2]]
             inner = _merged(sorted(loops, key=lambda loop: -int(loop.dst)))
             sides = [(x.buffer, x.offset + there, x.dtype), (STAGING, start + here, dtype)]

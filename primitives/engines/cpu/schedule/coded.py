@@ -215,17 +215,14 @@ class CodingSchedule:
                 shares, scales = block.scales.size, self._times(tile, block, block.scales, scales)
             if block.mins:
                 zeros = self._times(tile, block, block.mins, zeros)
-            how = (
-                _MULTIPLY
-                if block.m is None
-                else _MULTIPLY_SUBTRACT
-                if block.mins
-                else _MULTIPLY_ADD
-            )
+            if block.m is not None:
+                how = _MULTIPLY_SUBTRACT if block.mins else _MULTIPLY_ADD
         else:
             code = _staged_type(format.dtype, UNPACKED)
-            if not (codes := tile.box.direct(data) if data.dtype is code else None):
-                tile.load(tile.box, data, (codes := tile.stage(code)).offset, code)
+            there = tile.box.direct(data) if data.dtype is code else None
+            codes = there or tile.stage(code)
+            if not there:
+                tile.load(tile.box, data, codes.offset, code)
         if "tensor_scale" in self._operands:
             tile.load_one(self._operands["tensor_scale"], whole := tile.array(1))
             tile.multiply(scales, _F32, whole, 1, tile.groups.size, scales := tile.array())

@@ -137,7 +137,8 @@ class Scheduler:
             self._add_tiles(tiles)
 
     def _add_indexed(self, indexing: Indexing, nests: list[TiledNest]) -> None:
-        self._builder.indices(*indexing[:2], indexing.dtype.itemsize, *indexing[3:])
+        n, stride, dtype, size, skips, walks = indexing
+        self._builder.indices(n, stride, dtype.itemsize, size, skips, walks)
         moved = indexing.count * sum([count(x.shared) * x.row_bytes for x in nests])
         for whole in nests:
             for nest in indexed.tiled(whole, indexing.count, self._processor.l1 * 2):

@@ -31,7 +31,8 @@ _TILE, _ROW = 4096, 128
 
 def parted(plan: Plan) -> tuple[list[Nest], list[Nest]]:
     """The nests that count bytes, and the narrow ones, which count from the origin's low half."""
-    ordinary, narrow = [], []
+    ordinary: list[Nest] = []
+    narrow: list[Nest] = []
     for nest in map(normalise, plan.nests()):
         dst = plan.dsts[nest.dst]
         src = dst if nest.src is None else plan.srcs[nest.src]
