@@ -36,7 +36,7 @@ from memory.geometry.layout import (
     place,
     stride_order,
 )
-from memory.geometry.tags import Blocks, parse_tag, spell_tag
+from memory.geometry.tags import Blocks, name_of, parse_tag, spell_tag, tag_for
 from memory.interop import dlpack
 from memory.interop.buffers import measure
 
@@ -45,9 +45,10 @@ from memory.interop.buffers import measure
 class MemoryDesc:
     """Where each element of a tensor lies in a buffer.
 
-    `layout` is a tag (`"nhwc"`, `"aBcd16b"`), strides in elements, or None for row-major. Dims
-    keep their logical order under every tag. `inner_blocks` are `(dim, size)` pairs, outermost
-    first; the stride of a blocked dim steps from one block to the next.
+    `layout` is a tag (`"nhwc"`, `"aBcd16b"`), a name (`"channels_last"`, `"F"`), strides in
+    elements, or None for row-major. Dims keep their logical order under every tag. `inner_blocks`
+    are `(dim, size)` pairs, outermost first; the stride of a blocked dim steps from one block to
+    the next.
     """
 
     dims: Ints
@@ -72,6 +73,8 @@ class MemoryDesc:
     #: Every field but the offset, of which plans depend on `_half` alone.
     _structure: tuple[Ints, DataType, Ints, Blocks, int] = attrs.field(eq=False)
 
+    _where_from = "MemoryDesc(dims, dtype, layout) makes one, as does MemoryDesc.from_array(x)"
+
     def __init__(
         self,
         dims: IntsLike,
@@ -86,19 +89,20 @@ class MemoryDesc:
         if not 1 <= rank <= MAX_DIMS:
             raise ValueError(f"a tensor has 1 to {MAX_DIMS} dims, not {rank}")
         if min(dims) < 0:
-            raise ValueError(f"dim {dims.index(min(dims))} is negative: {min(dims)}")
+            remedy = ". For a size that varies, give the largest, and runtime_dims to init()"
+            raise ValueError(f"dim {dims.index(min(dims))} is negative: {min(dims)}{remedy}")
         blocks = _read_blocks(inner_blocks, rank)
         if layout is None:
             strides = dense_strides(dims, range(rank), blocks)
-        elif isinstance(layout, str):
-            order, tag_blocks = parse_tag(layout)
+        elif (name := name_of(layout)) is not None:
+            order, tag_blocks = parse_tag(tag_for(name, rank))
             if len(order) != rank:
                 raise ValueError(f"tag {layout!r} has {len(order)} dims, but {dims} has {rank}")
             if blocks and blocks != tag_blocks:
                 raise ValueError(f"inner_blocks {blocks} contradict the tag {layout!r}")
             strides, blocks = dense_strides(dims, order, tag_blocks), tag_blocks
         else:
-            strides = integers("strides", layout, rank)
+            strides = integers("strides", layout, rank)  # type: ignore[arg-type]
         if not isinstance(dtype, DataType):
             dtype = DataType(dtype)
         self._derive(dims, dtype, strides, blocks, integer("offset", offset))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 import reprlib
 from typing import Any, TypeAlias
 
@@ -13,6 +14,7 @@ import numpy as np
 class DataType(enum.Enum):
     """An element type. `DataType(x)` takes a member, its name, or NumPy's or PyTorch's dtype.
 
+    Names count bits, so `"u8"` is one byte. `"fp16"`, `"half"` and `"float16"` are all `"f16"`.
     Two elements of a type with 4 `bits` share a byte, the even offset in the low half. Its `numpy`
     and `itemsize` are those of the unpacked type.
     """
@@ -56,7 +58,7 @@ class DataType(enum.Enum):
         # Of NumPy's spellings only the long ones pass: its "f8" is f64, and its "i8" is s64.
         found = None
         if isinstance(value, str):
-            found = _BY_NAME.get(value)
+            found = _BY_NAME.get(value.lower())
         elif isinstance(value, np.dtype | type):
             found = BY_NUMPY.get(np.dtype(value)) or UNPACKED.get(np.dtype(value))
         elif type(value).__module__ == "torch":
@@ -65,6 +67,11 @@ class DataType(enum.Enum):
             names, remedy = " ".join(cls.__members__), _remedy(value)
             raise ValueError(f"dtype {reprlib.repr(value)} is none of {names}{remedy}")
         return found
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The same as `numpy`, under the name that lets NumPy's functions take a `DataType`."""
+        return self.numpy
 
     # Members are singletons, and Enum's own hash is a Python call in every cache lookup.
     __hash__ = object.__hash__
@@ -75,8 +82,20 @@ class DataType(enum.Enum):
     __repr__ = __str__
 
 
+_UNCLEAR = {
+    "float": "f32 or f64",
+    "int": "s32 or s64",
+    "i8": "s8 or s64",
+    "f4": "f32 or f4_e2m1",
+    "f8": "f64, f8_e4m3 or f8_e5m2",
+    "fp8": "f8_e4m3 or f8_e5m2",
+}
+
+
 def _remedy(dtype: object) -> str:
-    """What to do with an array of a NumPy type that is no `DataType`."""
+    """What to do about a name, or an array of a NumPy type, that is no `DataType`."""
+    if isinstance(dtype, str) and (meant := _UNCLEAR.get(dtype.lower())):
+        return f". Libraries differ on that name: say {meant}"
     if not isinstance(dtype, np.dtype):
         return ""
     if dtype.names:
@@ -104,7 +123,11 @@ REALS = frozenset(DataType) - {DataType.bool, DataType.c64, DataType.c128, *CARR
 #: The types that an array stores as a descriptor does, and those that take a byte for each element.
 BY_NUMPY = {dtype.numpy: dtype for dtype in DataType if dtype not in PACKED}
 UNPACKED = {dtype.numpy: dtype for dtype in PACKED}
-_BY_NAME = {dtype.numpy.name: dtype for dtype in DataType}
+_BY_NAME = {
+    name: dtype
+    for dtype in DataType
+    for name in (dtype.name, dtype.numpy.name, re.sub("^f", "fp", dtype.name))
+} | {"half": DataType.f16, "single": DataType.f32, "double": DataType.f64}
 
 
 def is_integer(dtype: DataType) -> bool:

@@ -8,10 +8,10 @@ from typing import Any, SupportsIndex
 import attrs
 import numpy as np
 
-from memory.common.checks import Array, integer
+from memory.common.checks import Array, Ints, integer
 from memory.common.lazy import set_fields
 from memory.desc import MemoryDesc
-from memory.dtypes import require_packed
+from memory.dtypes import DataType, require_packed
 from memory.geometry.footprints import reach
 from memory.geometry.halves import read_halves
 from memory.interop import dlpack
@@ -50,7 +50,10 @@ class Memory:
 
     def __init__(self, desc: MemoryDesc, buffer: Any = None) -> None:
         if not isinstance(desc, MemoryDesc):
-            raise TypeError(f"desc must be a MemoryDesc, not {type(desc).__name__}")
+            raise TypeError(
+                f"desc must be a MemoryDesc, not {type(desc).__name__}: "
+                "Memory.from_array(x) wraps an array"
+            )
         if buffer is None:
             buffer = allocate(desc.nbytes)
         elif not isinstance(buffer, DeviceBuffer):
@@ -117,6 +120,16 @@ class Memory:
         if not nbytes:
             return cls(desc, bytearray())
         return cls(desc, array_at(ptr, (nbytes,), owner=owner, readonly=readonly))
+
+    @property
+    def shape(self) -> Ints:
+        """The logical dims, whatever the layout."""
+        return self.desc.dims
+
+    @property
+    def dtype(self) -> DataType:
+        """The type of its elements."""
+        return self.desc.dtype
 
     @property
     def origin(self) -> int:

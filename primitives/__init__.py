@@ -1,8 +1,8 @@
-"""Concat, split and reorder tensors of any layout and type, at the speed of a plain copy."""
+"""Join, re-lay, gather and quantize tensors in one pass, near the speed of a plain copy."""
 
 import sys as _sys
 
-from memory import Quantization
+from memory import Memory, MemoryDesc, Quantization
 from primitives import plan
 from primitives.dispatch.caching import cache
 from primitives.dispatch.operation import OpDesc, register_implementation
@@ -37,6 +37,8 @@ from primitives.runtime.bound import Bound
 from primitives.runtime.primitive import Primitive
 from primitives.runtime.sequences import sequence
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AssembleDesc",
     "Bound",
@@ -50,6 +52,8 @@ __all__ = [
     "GatherDesc",
     "General",
     "Kernel",
+    "Memory",
+    "MemoryDesc",
     "OpDesc",
     "ParallelFor",
     "Placement",

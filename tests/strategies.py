@@ -10,7 +10,10 @@ from memory.dtypes import REALS
 #: In a fixed order, so that seeded runs repeat.
 REAL_TYPES = tuple(dtype for dtype in DataType if dtype in REALS)
 
-dtypes = st.sampled_from(DataType)
+#: Those whose arrays a descriptor can borrow. tests/ops/test_packed.py has the others.
+BYTE_TYPES = tuple(dtype for dtype in DataType if dtype.bits > 4)
+
+dtypes = st.sampled_from(BYTE_TYPES)
 real_dtypes = st.sampled_from(REAL_TYPES)
 
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 24, 33)

@@ -108,9 +108,10 @@ def read_axis(axis: SupportsIndex, rank: int, name: str | None = None) -> int:
 
 
 def require_type(name: str, value: object, kind: type) -> None:
-    """Refuse a `value` that is no `kind`."""
+    """Refuse a `value` that is no `kind`. A class may say `_where_from` one comes."""
     if not isinstance(value, kind):
-        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}")
+        remedy = f": {source}" if (source := getattr(kind, "_where_from", "")) else ""
+        raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}{remedy}")
 
 
 def name_among(role: str, index: int, among: Sized) -> str:

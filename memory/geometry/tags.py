@@ -40,14 +40,51 @@ _MISNOMERS = {
 }
 
 
+#: What NumPy and PyTorch call their layouts.
+NAMES = (
+    "C",
+    "F",
+    "contiguous",
+    "contiguous_format",
+    "channels_last",
+    "channels_last_3d",
+    "preserve_format",
+)
+_SOME_NAMES = "'contiguous', 'channels_last', 'C' and 'F'"
+
+
+def name_of(layout: object) -> str | None:
+    """A layout's tag or name, if it is a string or one of PyTorch's memory formats."""
+    if isinstance(layout, str):
+        return layout
+    return str(layout).removeprefix("torch.") if type(layout).__name__ == "memory_format" else None
+
+
+def tag_for(name: str, rank: int) -> str:
+    """The tag for one of the `NAMES`. Any other `name` is a tag itself."""
+    if name not in NAMES:
+        return name
+    letters = LETTERS[:rank]
+    if name in ("C", "contiguous", "contiguous_format"):
+        return letters
+    if name == "F":
+        return letters[::-1]
+    if name == "preserve_format":
+        raise ValueError("preserve_format needs a tensor to follow, as reorder's dst_layout has")
+    if rank == 5 or (rank, name) == (4, "channels_last"):
+        return f"a{letters[2:]}b"
+    remedy = ": say 'hwc' for an image, or 'nwc' for a batch" if rank == 3 else ""
+    raise ValueError(f"{name} is for a batch of images or volumes, not for {rank} dims{remedy}")
+
+
 @functools.lru_cache(maxsize=1024)
 def parse_tag(tag: str) -> tuple[Ints, Blocks]:
     """The dims outermost first, and the inner blocks."""
-    match = _TAG.fullmatch(_MISNOMERS.get(tag, tag))
+    match = _TAG.fullmatch(_MISNOMERS.get(tag, tag.lower() if tag.isupper() else tag))
     if not match:
         raise ValueError(
             f"tag {reprlib.repr(tag)} is not 1 to {MAX_DIMS} letters and then up to "
-            f"{MAX_BLOCKS} blocks, as in 'aBcd16b' or 'nChw16c'"
+            f"{MAX_BLOCKS} blocks, as in 'aBcd16b' or 'nChw16c', nor one of {_SOME_NAMES}"
         )
     head, letters = match[1], match[1].lower()
     if len(set(letters)) < len(letters):
@@ -56,7 +93,7 @@ def parse_tag(tag: str) -> tuple[Ints, Blocks]:
     if alphabet is None:
         raise ValueError(
             f"tag {tag!r} is no order of {LETTERS[: len(letters)]!r}, nor of a domain's letters "
-            "(such as 'nchw', 'goihw' or 'tnc')"
+            f"(such as 'nchw', 'goihw' or 'tnc'), nor one of {_SOME_NAMES}"
         )
     blocks = re.findall(_BLOCK, match[2])
     capitals = {letter.lower() for letter in head if letter.isupper()}

@@ -199,7 +199,7 @@ def _format(
 
 
 #: For `ReferenceEvaluator`'s `new_ops`.
-OPS: list[type[OpRun]] = [Concat, DequantizeLinear, Gather, QuantizeLinear, Split, Transpose]
+OPS: list[type[OpRun]] = [Concat, Split, Transpose, Gather, QuantizeLinear, DequantizeLinear]
 
 
 def _even_sizes(length: int, count: int) -> Ints:

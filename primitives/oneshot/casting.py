@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -23,10 +24,13 @@ def result_type(
         dtype = out.desc.dtype.numpy
     elif dtype is None:
         dtype = np.result_type(*[source.numpy for source in sources])
-    target = DataType(np.dtype(dtype))
+    target = as_numpy_reads(dtype)
     for source in sources:
         if not np.can_cast(source.numpy, target.numpy, casting):
-            raise TypeError(f"cannot cast from {source} to {target} by the rule {casting!r}")
+            read = f": NumPy reads {dtype!r} as {target.numpy}" * (
+                isinstance(dtype, str) and dtype != target.numpy.name
+            )
+            raise TypeError(f"cannot cast from {source} to {target} by the rule {casting!r}{read}")
         rounds_alike = source is DataType.f32 and target in REALS - INTEGERS
         if not (by_numpy or rounds_alike or casts_like_numpy(source, target)):
             raise TypeError(
@@ -34,6 +38,22 @@ def result_type(
                 "on a device: convert with reorder, which rounds and saturates"
             )
     return target
+
+
+def as_numpy_reads(dtype: Any) -> DataType:
+    """NumPy's short names count bytes, and so mean something else than the library's."""
+    try:
+        return DataType(np.dtype(dtype))
+    except (TypeError, ValueError) as error:
+        ours = None
+        with contextlib.suppress(ValueError):
+            ours = DataType(dtype)
+        if ours is None:
+            raise
+        read = np.dtype(dtype) if isinstance(error, ValueError) else "unknown"
+        raise type(error)(
+            f"dtype is read by NumPy here, to which {dtype!r} is {read}: say {ours.numpy.name!r}"
+        ) from None
 
 
 def require_numpy_casts(srcs: Sequence[MemoryDesc], dst: MemoryDesc) -> None:

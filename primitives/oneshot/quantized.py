@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import sys
+from typing import Any, NoReturn
 
 import attrs
 import numpy as np
@@ -30,6 +31,8 @@ class Quantized:
     shape: Ints
     #: The format's tensors, in the order of a call.
     _tensors: list[Memory]
+
+    _where_from = "quantize gives one, and Quantized(format, shape, data) wraps stored bytes"
 
     def __init__(
         self,
@@ -76,6 +79,9 @@ class Quantized:
         held = self._part("tensor_scale")
         return None if held is None else np.asarray(held)[0]
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError("a Quantized is no array: dequantize(q) gives its values, q.data its codes")
+
     def __getstate__(self) -> dict[str, Any]:
         parts = dict(zip(self.format._parts, self._tensors, strict=True))
         return {"format": self.format, "shape": self.shape, **parts}
@@ -94,7 +100,7 @@ def read_parts(format: Format, shape: Ints, given: dict[str, Any]) -> list[Memor
     for name, x in given.items():
         if (x is None) == (name in descs):
             remedy = ": say zero_point=True" * (name == "zero_points" and not format.name)
-            lack = f"has {name}, but none are given" if x is None else f"has no {name}{remedy}"
+            lack = f"needs its {name}" if x is None else f"has no {name}{remedy}"
             raise ValueError(f"{format} {lack}")
         if x is not None:
             found.append(_read(name, x, descs[name], f"{format} of shape {shape}"))
@@ -106,6 +112,8 @@ def _read(name: str, given: Any, due: MemoryDesc, whole: str) -> Memory:
         return given
     if isinstance(given, Memory) and given.device != HOST:
         raise ValueError(f"{name} is on {given.device}, but low-bit formats are for the host")
+    if str(getattr(given, "dtype", "")) == "torch.float4_e2m1fn_x2":
+        given = given.view(sys.modules["torch"].uint8)
     is_buffer = isinstance(given, bytes | bytearray)
     x = np.frombuffer(given, np.uint8) if is_buffer else np.asarray(as_numpy(given))
     if x.dtype == np.uint8 and due.dtype.itemsize == 1:
@@ -138,7 +146,7 @@ def _from_bytes(name: str, x: Array, due: MemoryDesc, whole: str) -> Memory:
 def _converted(name: str, x: Array, dtype: DataType) -> Array:
     is_whole = x.dtype.kind in "iu" or x.dtype in (DataType.s4.numpy, DataType.u4.numpy)
     if name == "data":
-        raise TypeError(f"data is {x.dtype}, but must be {dtype}, or its bytes as uint8")
+        raise TypeError(f"data is {x.dtype}, but must be {dtype}, or its bytes: .view('uint8')")
     if name == "zero_points":
         if not is_whole:
             raise TypeError(f"zero_points must be integers, not {x.dtype}")

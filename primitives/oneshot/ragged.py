@@ -24,7 +24,7 @@ from memory.geometry.footprints import share_bytes
 from primitives import log
 from primitives.engine import engine_of
 from primitives.oneshot import plans
-from primitives.oneshot.casting import require_numpy_casts, result_type
+from primitives.oneshot.casting import as_numpy_reads, require_numpy_casts, result_type
 from primitives.oneshot.tensors import (
     as_destination,
     as_memory,
@@ -91,7 +91,7 @@ def _as_arrays(srcs: list[Any], dtype: npt.DTypeLike | None) -> list[Any]:
         require_unmasked(x, f"array {i}")
     arrays = [np.asarray(as_numpy(x)) for x in srcs]
     typed = next((x.dtype for x in arrays if x.size), arrays[0].dtype)
-    wanted = typed if dtype is None else np.dtype(dtype)
+    wanted = typed if dtype is None else as_numpy_reads(dtype).numpy
     for i, x in enumerate(arrays):
         narrows = dtype is not None and x.dtype.kind in "iu" and wanted.kind in "iu"
         if isinstance(srcs[i], list | tuple) and (narrows or not x.size):

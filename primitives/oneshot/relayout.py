@@ -12,8 +12,8 @@ import numpy as np
 from memory import DataType, Memory, MemoryDesc
 from memory.common.checks import Array, IntsLike
 from memory.dtypes import UNPACKED, DataTypeLike
-from memory.geometry.layout import block_sizes
-from memory.geometry.tags import parse_tag
+from memory.geometry.layout import block_sizes, stride_order
+from memory.geometry.tags import NAMES, name_of, parse_tag, spell_tag, tag_for
 from memory.interop.buffers import HOST, allocate, span_of
 from primitives import log
 from primitives.engine import engine_of
@@ -29,17 +29,18 @@ _KEPT = 256
 
 def reorder(
     x: Any,
-    dst_layout: str | IntsLike | MemoryDesc | None,
+    dst_layout: str | IntsLike | MemoryDesc | None = None,
     *,
     src_layout: str | None = None,
     dtype: DataTypeLike | None = None,
     out: Any = None,
 ) -> Memory:
-    """`x` in `dst_layout`: a tag, strides, a descriptor, or None for row-major.
+    """`x` in another layout or type, as a `Memory`, which `np.asarray` and DLPack can view.
 
-    `src_layout="nhwc"` says that the axes of `x` are in that order. A conversion rounds, and to
-    an integer type it saturates. `out` has the layout asked for, with its axes in logical order or
-    in the tag's.
+    `dst_layout` is a tag such as `"nhwc"`, a name such as `"channels_last"`, strides in elements,
+    or a descriptor. By default it is that of `out`, or else row-major. The dims keep their logical
+    order, and `src_layout="nhwc"` says that the axes of `x` are in that one. A conversion rounds,
+    and to an integer type it saturates. `out` has its axes in logical order, or in the tag's.
     """
     src = x if type(x) is np.ndarray else as_memory(x)
     dst = out if out is None or type(out) is np.ndarray else as_destination(out)
@@ -63,7 +64,7 @@ def reorder(
         if type(src) is np.ndarray and (copy := _readable(src)) is not src:
             return reorder(copy, dst_layout, src_layout=src_layout, dtype=dtype, out=out)
         known = _Reorder(src, dst_layout, src_layout, dtype, dst, isinstance(out, Memory))
-        if isinstance(dst_layout, str | tuple | MemoryDesc | None):
+        if isinstance(dst_layout, tuple | MemoryDesc | None) or name_of(dst_layout):
             if len(_known) >= _KEPT:
                 _known.clear()
             with contextlib.suppress(TypeError):
@@ -100,17 +101,9 @@ class _Reorder:
         src, held = MemoryDesc.from_array(x), None if out is None else MemoryDesc.from_array(out)
         if src_layout is not None:
             src = _relabelled(src, src_layout)
-        if isinstance(dst := dst_layout, MemoryDesc):
-            if dtype is not None and DataType(dtype) is not dst.dtype:
-                raise ValueError(f"dtype is {DataType(dtype)}, but dst_layout is {dst.dtype}")
-        else:
-            dst = MemoryDesc(src.dims, (held or src).dtype if dtype is None else dtype, dst_layout)
-        if (
-            held
-            and not is_memory
-            and isinstance(dst_layout, str)
-            and _stores(held, dst_layout, dst)
-        ):
+        dst = _wanted(src, dst_layout, dtype, held)
+        is_tag = isinstance(dst_layout, str) and dst_layout not in NAMES
+        if held and not is_memory and is_tag and _stores(held, dst_layout, dst):
             held = dst
         self.src, self.dst, self.held, self.relabels = src, dst, held or dst, src_layout is not None
         self.device = x.device if isinstance(x, Memory) else HOST
@@ -144,6 +137,24 @@ class _Reorder:
         return primitive.execute(src, out)  # type: ignore[no-any-return]
 
 
+def _wanted(
+    src: MemoryDesc, layout: Any, dtype: DataTypeLike | None, out: MemoryDesc | None
+) -> MemoryDesc:
+    if isinstance(layout, MemoryDesc):
+        if dtype is not None and DataType(dtype) is not layout.dtype:
+            raise ValueError(f"dtype is {DataType(dtype)}, but dst_layout is {layout.dtype}")
+        return layout
+    dtype = (out or src).dtype if dtype is None else dtype
+    if layout is None and out and out.dims == src.dims:
+        return out.with_dtype(dtype)
+    if name_of(layout) == "preserve_format":
+        layout = spell_tag(tuple(stride_order(src.strides, src.outer_dims)), src.inner_blocks)
+    if isinstance(layout, type | np.dtype | DataType) or name_of(layout) in DataType.__members__:
+        kind = ValueError if isinstance(layout, str) else TypeError
+        raise kind(f"dst_layout is {layout!r}, which is no tag but a type: pass it as dtype=")
+    return MemoryDesc(src.dims, dtype, layout)
+
+
 def _under(desc: MemoryDesc, x: Any) -> Memory:
     """An array's or a memory's bytes, under a descriptor that spans the same ones."""
     if type(x) is np.ndarray:
@@ -162,11 +173,11 @@ def _stores(array: MemoryDesc, tag: str, desc: MemoryDesc) -> bool:
     return array.dims == tuple(shape) and array.matches(MemoryDesc(shape, desc.dtype))
 
 
-def _relabelled(array: MemoryDesc, tag: str) -> MemoryDesc:
+def _relabelled(array: MemoryDesc, layout: str) -> MemoryDesc:
     """The tensor that `array` holds, if its axes are the dims and blocks of `tag` in order."""
-    if not isinstance(tag, str):
-        raise TypeError(f"src_layout must be a tag, not {type(tag).__name__}")
-    order, blocks = parse_tag(tag)
+    if (tag := name_of(layout)) is None:
+        raise TypeError(f"src_layout must be a tag, not {type(layout).__name__}")
+    order, blocks = parse_tag(tag_for(tag, array.ndim))
     rank, sizes = len(order), tuple([size for _, size in blocks])
     if not array.is_plain:
         raise ValueError(f"src_layout names the axes of an array, but x is blocked: {array}")

@@ -27,7 +27,10 @@ class _CodedDesc(OpDesc):
         side, format = "src" if coding.encodes else "dst", coding.format
         require_type(side, wide, MemoryDesc)
         if wide.dtype not in REALS - INTEGERS:
-            raise ValueError(f"{side} is {wide.dtype}, but must be a float type of 8 bits or more")
+            raise ValueError(
+                f"{side} is {wide.dtype}, but must be a float type of 8 bits or more: "
+                "reorder converts between any real types"
+            )
         tensors = format._descs(wide.dims)
         for name, desc in given.items():
             if desc is not None:

@@ -14,7 +14,11 @@ from primitives.problem.validation import read_descs, require_dims
 
 @trusted
 class ReorderDesc(OpDesc):
-    """Move a tensor between any two descriptors of the same dims."""
+    """Move a tensor between any two descriptors of the same dims: `execute(src, dst)`.
+
+    A change of type rounds, and to an integer type it saturates. `src_quant` and `dst_quant` say
+    what the stored values stand for.
+    """
 
     name = "reorder"
     implementations = (General,)

@@ -112,7 +112,7 @@ class Format:
 
     def _require_encoder(self, computes: bool) -> None:
         if self._rule is None:
-            raise ValueError(f"{self} can only be decoded")
+            raise ValueError(f"{self} can only be decoded. Of GGUF's types, q8_0 and q4_0 encode")
         if not computes and (self._block or self._rule is Rule.NVFP4):
             raise ValueError(f"{self} computes its own scales, so it takes none")
         if computes and self.zero_point and limits(self.dtype)[0]:
@@ -154,11 +154,9 @@ def groups_in(size: int, group: int) -> int:
 def read_format(given: FormatLike) -> Format:
     if isinstance(given, Format):
         return given
-    if not isinstance(given, str):
-        raise TypeError(f"format must be a Format or a name, not {reprlib.repr(given)}")
-    if found := NAMED.get(given.lower()):
+    if isinstance(given, str) and (found := NAMED.get(given.lower())):
         return found
-    raise ValueError(
+    raise (ValueError if isinstance(given, str) else TypeError)(
         f"format {reprlib.repr(given)} is none of {' '.join(NAMED)}. "
         "Any other is a Format, as Format('s8', (-1,)) is for a scale in each row"
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from memory import MemoryDesc
 from memory.common.checks import MAX_TENSORS, at_most, name_among, require_type
+from memory.geometry.tags import spell_tag
 
 
 def read_descs(role: str, descs: Iterable[MemoryDesc]) -> tuple[MemoryDesc, ...]:
@@ -45,4 +46,15 @@ def require_dims(
 def require_writable(name: str, dst: MemoryDesc) -> None:
     """Refuse a destination in which two indices share an address."""
     if dst.overlaps_itself:
-        raise ValueError(f"{name} overlaps itself: dims {dst.dims} have strides {dst.strides}")
+        raise ValueError(
+            f"{name} overlaps itself: dims {dst.dims} have strides {dst.strides}{_remedy(dst)}"
+        )
+
+
+def _remedy(dst: MemoryDesc) -> str:
+    if dst.ndim > 1 and sorted(dst.strides) == [*range(dst.ndim)]:
+        return (
+            f". Numbers are read as strides, not as an order of axes: give that order as the tag "
+            f"{spell_tag(dst.strides, ())!r}, or permute the axes with x.transpose{dst.strides}"
+        )
+    return ". A broadcast view cannot be written: allocate the array" * (0 in dst.strides)

@@ -151,7 +151,11 @@ def _mismatch(
     name: str, got: MemoryDesc, expected: MemoryDesc, described: MemoryDesc
 ) -> ValueError:
     """With run-time dims, what is expected has the call's own numbers wherever they are free."""
-    return ValueError(f"{name} has {_difference(got, expected)} ({got} against {described})")
+    remedy = "Describe it with MemoryDesc.from_array, or reorder it"
+    if got.ndim == expected.ndim and got.dims != expected.dims:
+        remedy = "Sizes must agree, and may vary only in init()'s runtime_dims"
+    difference = _difference(got, expected)
+    return ValueError(f"{name} has {difference} ({got} against {described}). {remedy}")
 
 
 def _difference(got: MemoryDesc, expected: MemoryDesc) -> str:

@@ -23,6 +23,8 @@ _CFunction = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
 class Bound:
     """What `primitive.bind` returns. It executes when called, and keeps its arguments alive."""
 
+    _where_from = "primitive.bind(srcs, dst) gives one"
+
     __slots__ = (
         "_call",
         "_compiled",

@@ -55,7 +55,8 @@ def refusal(operation: str, reason: str = "it is none of the moves that trace") 
 
 def data_type(dtype: np.dtype[Any]) -> DataType:
     if dtype not in BY_NUMPY:
-        raise refusal(f"an array of {dtype}", "that is none of the library's types")
+        remedy = ". NumPy reads 'f16' so: say np.float16" * (dtype.name == "float128")
+        raise refusal(f"an array of {dtype}", f"that is none of the library's types{remedy}")
     return BY_NUMPY[dtype]
 
 

@@ -69,6 +69,9 @@ def _refusing(operation: str, reason: str) -> Callable[..., NoReturn]:
     return method
 
 
+_NUMPYS = "a fused function is written in NumPy, even for PyTorch's tensors"
+
+
 class StandIn(NDArrayOperatorsMixin):
     """It has an array's shape, type and methods, but no values."""
 
@@ -161,7 +164,11 @@ class StandIn(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and hasattr(np.ndarray, name):
             raise refusal(name)
-        raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}")
+        raise AttributeError(f"'numpy.ndarray' object has no attribute {name!r}: {_NUMPYS}")
+
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+        raise refusal(f"torch.{function.__name__}", _NUMPYS)
 
     def __repr__(self) -> str:
         return f"<stand-in for an array of shape {self.shape} and type {self.dtype}>"

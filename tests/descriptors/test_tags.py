@@ -65,10 +65,10 @@ def test_a_bad_tag_is_refused_with_its_cause(tag, cause):
         MemoryDesc((2, 3, 4, 5), "f32", tag)
 
 
-def test_there_are_seventeen_types():
+def test_the_types():
     names = "f64 f32 f16 bf16 f8_e4m3 f8_e5m2 s64 s32 s16 s8 u64 u32 u16 u8 bool c64 c128"
-    assert [dtype.name for dtype in DataType] == names.split()
-    assert len({dtype.numpy for dtype in DataType}) == 17
+    assert [dtype.name for dtype in DataType] == [*names.split(), "s4", "u4", "f4_e2m1", "e8m0"]
+    assert len({dtype.numpy for dtype in DataType}) == len(DataType)
 
 
 @pytest.mark.parametrize("dtype", DataType)
@@ -94,4 +94,4 @@ def test_an_unknown_or_ambiguous_type_is_refused(given):
 
 def test_capitals_without_blocks_are_shown_the_plain_tag():
     with pytest.raises(ValueError, match="write 'nhwc'"):
-        MemoryDesc((1, 2, 3, 4), "u8", "NHWC")
+        MemoryDesc((1, 2, 3, 4), "u8", "nHWc")

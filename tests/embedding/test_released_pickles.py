@@ -166,7 +166,9 @@ def test_a_stored_scratchpad_takes_bookings_unless_it_was_sealed():
 
 @pytest.mark.parametrize("name", sorted(set(EXPORTED) - NEVER_PICKLED))
 def test_a_stored_class_or_function_is_the_exported_one(name):
-    assert exported(name) == load(name)
+    now, stored = exported(name), load(name)
+    # A list of operators may have grown at its end.
+    assert (now[: len(stored)] if isinstance(stored, list) else now) == stored
 
 
 def test_every_released_class_has_a_stored_instance():

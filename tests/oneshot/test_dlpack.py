@@ -10,6 +10,7 @@ import pytest
 from memory import DataType, Memory, MemoryDesc
 from memory.interop import _exchange, buffers, dlpack
 from primitives import ReorderDesc
+from tests.strategies import BYTE_TYPES
 
 NUMPY_TYPES = [t for t in DataType if t.numpy.isbuiltin == 1]
 
@@ -50,7 +51,7 @@ def test_views_cross_both_ways_without_a_copy(dtype, wrap):
         assert not x.size or back.ctypes.data == memory.origin == x.ctypes.data
 
 
-@pytest.mark.parametrize("dtype", DataType)
+@pytest.mark.parametrize("dtype", BYTE_TYPES)
 def test_every_type_crosses_to_pytorch_and_back(torch, dtype):
     x = np.arange(12).astype(dtype.numpy).reshape(3, 4)[1:, 1:].T
     tensor = torch.from_dlpack(Memory.from_array(x))

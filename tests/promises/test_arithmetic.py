@@ -10,7 +10,7 @@ from memory import DataType, MemoryDesc, Quantization
 from primitives import ConcatDesc, ReorderDesc
 from tests import model
 from tests.ops.harness import check
-from tests.strategies import REAL_TYPES
+from tests.strategies import BYTE_TYPES, REAL_TYPES
 
 NARROW = [dtype for dtype in REAL_TYPES if dtype.itemsize <= 2]
 WIDE = [dtype for dtype in REAL_TYPES if dtype.itemsize > 2]
@@ -112,7 +112,7 @@ def test_values_worked_out_by_hand(engine, of, value, to, expected):
         assert set(moved(x, to, engine, tag).ravel().tolist()) == {expected}
 
 
-@pytest.mark.parametrize("dtype", DataType)
+@pytest.mark.parametrize("dtype", BYTE_TYPES)
 @pytest.mark.parametrize("tag", ["ab", "ba", "aB16b"])
 def test_a_move_within_one_type_keeps_every_bit(engine, dtype, tag):
     x = model.random_values((40, 50), dtype)

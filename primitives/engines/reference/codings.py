@@ -113,7 +113,8 @@ def _decoded(
     assert scales is not None
     spread = functools.partial(_spread, groups=format._groups(data.ndim), dims=data.shape)
     codes = data.astype(_f32) - (0 if zero_points is None else spread(zero_points.astype(_f32)))
-    return codes * spread(scales.astype(_f32) * (1 if tensor_scale is None else tensor_scale))
+    factors = scales.astype(_f32) * (1 if tensor_scale is None else tensor_scale)
+    return np.asarray(codes * spread(factors))
 
 
 def _from_blocks(block: Block, data: Array) -> Array:

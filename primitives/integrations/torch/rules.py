@@ -12,11 +12,11 @@ import torch
 
 from memory import DataType
 from memory.common.checks import MAX_DIMS, Ints
-from memory.dtypes import CARRIERS, REALS
+from memory.dtypes import PACKED, REALS
 from memory.geometry.layout import dense_strides
 
 DTYPES: dict[torch.dtype, DataType] = {
-    getattr(torch, t.numpy.name): t for t in DataType if t not in CARRIERS
+    getattr(torch, t.numpy.name): t for t in DataType if t not in PACKED
 }
 _FROM_NUMPY = {ours.numpy: theirs for theirs, ours in DTYPES.items()}
 
