@@ -109,7 +109,8 @@ $(VENV)/.with-%: pyproject.toml | $(VENV)/.built
 	@touch $@
 
 $(VENV)/.with-everything: pyproject.toml $(VENV)/.with-pytorch | $(VENV)/.built
-	@$(call install-extras,cuda dask examples onnx sycl torch) distributed expecttest intel-opencl-rt
+	@$(call install-extras,cuda dask examples onnx sycl torch) \
+	  distributed expecttest intel-opencl-rt pandas
 	@touch $@
 
 $(VENV)/.with-pytorch: $(VENV)/.created

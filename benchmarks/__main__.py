@@ -65,6 +65,7 @@ MODES = {
     "fused": Mode("chains of moves, allocation included", ("ours", "numpy", "torch"), 0.1, 5),
     "indexed": Mode("gathers and scatters", ("ours", "numpy", "torch"), 0.15, 5),
     "low-bit": Mode("quantize and dequantize", ("ours", "numpy", "torch"), 0.15, 3),
+    "payoff": Mode("one-shot calls beside NumPy, by size", ("ours", "numpy"), 0.25, 5),
     "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
 
@@ -113,6 +114,7 @@ def _parser() -> argparse.ArgumentParser:
                 "default), not at all, one element, or one byte",
             )
             add("--json", type=Path, metavar="FILE", help="save every figure")
+        if name == "payoff" or (mode.problems and name not in _RACES):
             add("--chart", type=Path, metavar="FILE.svg", help="draw the results")
     return parser
 
@@ -180,7 +182,17 @@ def main(arguments: list[str]) -> int:
         # These alone load the library into this process.
         if options.isa:
             os.environ["PRIMITIVES_MAX_ISA"] = options.isa
-        from benchmarks import calls, choices, fused, indexed, low_bit, oneshot, overheads, sizes
+        from benchmarks import (
+            calls,
+            choices,
+            fused,
+            indexed,
+            low_bit,
+            oneshot,
+            overheads,
+            payoff,
+            sizes,
+        )
 
         timing = options.seconds, options.rounds, options.markdown
         if options.mode in _RACES:
@@ -188,6 +200,8 @@ def main(arguments: list[str]) -> int:
                 problems, options.threads, *timing
             )
             return 0
+        if options.mode == "payoff":
+            return 0 if payoff.run(options.threads, *timing, options.chart) else 1
         if options.mode == "calls":
             calls.run(list(contest.versions), options.threads, *timing)
             return 0

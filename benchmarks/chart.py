@@ -18,7 +18,7 @@ _MARKERS = {
 }
 
 
-class _Canvas:
+class Canvas:
     def __init__(self, height: int) -> None:
         self.root = ElementTree.Element(
             "svg",
@@ -43,6 +43,10 @@ class _Canvas:
     def text(self, x: float, y: float, words: str, fill: str = _INK, **style: str) -> None:
         self.add("text", x=x, y=y + 4, fill=fill, **style).text = words
 
+    def source(self) -> str:
+        ElementTree.indent(self.root)
+        return ElementTree.tostring(self.root, encoding="unicode") + "\n"
+
     def bar(self, start: float, end: float, y: float, fill: str) -> None:
         self.add("rect", x=min(start, end), y=y - 6, width=abs(end - start), height=12, fill=fill)
 
@@ -63,7 +67,7 @@ class _Chart:
     def __init__(self, results: Sequence[Result], notes: Sequence[str]) -> None:
         groups = by_group(results)
         bottom = _TOP + _ROW * (len(results) + len(groups)) + 8 * len(groups)
-        self.canvas = _Canvas(bottom + 40 + 16 * len(notes))
+        self.canvas = Canvas(bottom + 40 + 16 * len(notes))
 
         # Both axes grow to hold every point: nothing is clipped.
         everyone = Ratio("", ("ours", *_MARKERS), ("flat",))
@@ -143,6 +147,4 @@ class _Chart:
 
 def draw(results: Sequence[Result], notes: Sequence[str]) -> str:
     """The chart's source, with `notes` in small print below it."""
-    root = _Chart(results, notes).canvas.root
-    ElementTree.indent(root)
-    return ElementTree.tostring(root, encoding="unicode") + "\n"
+    return _Chart(results, notes).canvas.source()

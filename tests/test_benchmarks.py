@@ -10,7 +10,19 @@ import numpy as np
 import pytest
 from attrs import evolve
 
-from benchmarks import calls, chart, choices, drawn, model, sizes
+from benchmarks import (
+    calls,
+    chains,
+    chart,
+    choices,
+    drawn,
+    fused,
+    indexed,
+    low_bit,
+    model,
+    payoff,
+    sizes,
+)
 from benchmarks.__main__ import select
 from benchmarks.contenders import load
 from benchmarks.contenders.numpy_peer import NumPy
@@ -185,6 +197,32 @@ def test_sizes_checks_and_races_both_primitives(capsys) -> None:
 
 def test_the_jobs_of_calls_give_numpys_results() -> None:
     assert len(list(calls._jobs(np.random.default_rng(0)))) == 6
+
+
+def test_the_jobs_of_payoff_give_numpys_results_and_a_chart() -> None:
+    for _, ours, numpy in payoff.jobs(1 << 14):
+        assert np.array_equal(ours(), numpy())
+    speeds = [2, 0.5, *[3] * (len(payoff.SIZES) - 2)]
+    assert (payoff.pays_from(speeds), payoff.pays_from([*speeds[:-1], 1])) == (
+        payoff.SIZES[2],
+        None,
+    )
+    assert "a<b" in ElementTree.fromstring(payoff.draw({"a<b": speeds}, "")).itertext()
+
+
+def test_the_jobs_of_fused_indexed_and_low_bit_are_right(monkeypatch, capsys) -> None:
+    monkeypatch.setattr(chains, "CASES", chains.CASES[:1])
+    monkeypatch.setattr(fused, "_streams", list)
+    jobs = [
+        indexed.Job("rows", (99, 8), "f4", 0, 5),
+        indexed.Job("pages", (64, 2, 8), "f2", 0, 3, True),
+    ]
+    monkeypatch.setattr(indexed, "JOBS", jobs)
+    monkeypatch.setattr(low_bit, "SHAPE", (4, 256))
+    for module in fused, indexed, low_bit:
+        monkeypatch.setattr(module, "flat_copies", lambda *_: {"flat none": timer(int)})
+        assert module.run(["ours"], None, 1e-4, 1, False)
+        assert "geometric mean" in capsys.readouterr().out
 
 
 def test_only_a_hopeless_peer_loses_its_turns() -> None:

@@ -17,7 +17,20 @@ PAGES = {
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 }
 #: The modules that a page may import although the tests do not require them.
-EXTRAS = {"cuda", "cupy", "dask", "distributed", "dpctl", "jax", "onnx", "torch"}
+EXTRAS = {
+    "cuda",
+    "cupy",
+    "dask",
+    "distributed",
+    "dpctl",
+    "einops",
+    "gguf",
+    "jax",
+    "onnx",
+    "pandas",
+    "safetensors",
+    "torch",
+}
 
 
 def program(page):

@@ -32,7 +32,17 @@ def test_the_demo_shows_the_decisions_and_both_times(run):
     output = run("demo.py")
     for text in "concat: simple", "iperm (0, 1, 2, 3)", "istrides", "has NumPy's bytes":
         assert text in output
-    assert output.count("GB/s") == 2
+    assert output.count(" us ") == 2 * 4
+
+
+def test_converting_a_checkpoint(run, safetensors, tmp_path):
+    pytest.importorskip("gguf")
+    rng, shapes = np.random.default_rng(0), {"weight": (8, 64), "odd": (8, 7), "bias": (64,)}
+    tensors = {k: rng.standard_normal(x).astype(ml_dtypes.bfloat16) for k, x in shapes.items()}
+    safetensors.save_file(tensors, tmp_path / "tiny.safetensors")
+    output = run("convert_checkpoint.py", tmp_path / "tiny.safetensors", "--into", tmp_path)
+    assert output.count("1 tensors in") == output.count("The bytes are gguf's") == 2
+    assert {x.name for x in tmp_path.glob("*.gguf")} == {"tiny-q8_0.gguf", "tiny-q4_0.gguf"}
 
 
 def test_collating_images(tmp_path):
