@@ -31,7 +31,7 @@ if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
-# Nothing is fused, so that every instruction set gives the same bits.
+# The compiler fuses nothing, so that every instruction set gives the same bits.
 function(add_kernels isa)
   # Versions of CMake put their own -std in different places, and ccache would build for each.
   unset(CMAKE_CXX_STANDARD)
@@ -46,8 +46,8 @@ endfunction()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # SSE4.2 is the least that NumPy itself asks for. GCC's own AVX-512 headers trip its warning.
   add_kernels(portable -msse4.2)
-  add_kernels(avx2 -mavx2 -mf16c)
-  add_kernels(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mbmi2 -mf16c
+  add_kernels(avx2 -mavx2 -mf16c -mfma)
+  add_kernels(avx512 -mavx512bw -mavx512dq -mavx512vl -mavx512vbmi -mbmi2 -mf16c -mfma
     -mprefer-vector-width=512 -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 else()
   add_kernels(portable)

@@ -38,14 +38,11 @@ def quantize(
     and shape, whose tensors are written.
     """
     format, computes = read_format(format), scales is None and zero_points is None
-    if type(x) is np.ndarray and computes and type(out) is Quantized and not log.on:
-        known = _latest.get((format, x.shape))  # A token has no time for a look at layouts.
-        if (
-            known
-            and (out.format, out.shape) == (format, x.shape)
-            and known._attempt(x, out._tensors)
-        ):
-            return out
+    if computes and type(x) is np.ndarray and (known := _latest.get((format, x.shape, None))):
+        q = _new(format, x.shape) if out is None else out
+        fits = type(q) is Quantized and (q.format, q.shape) == (format, x.shape)
+        if fits and not log.on and known._attempt(x, q._tensors):
+            return q
     src, coding = as_memory(x), Coding(format, True, computes)
     shape = () if getattr(x, "shape", None) == () else src.desc.dims
     format._require_encoder(computes)
@@ -66,10 +63,8 @@ def quantize(
     primitive = _run(coding, [src, *given], results)
     for copy in copies:
         copy()
-    if computes:
-        if len(_latest) >= _KEPT:
-            _latest.clear()
-        _latest[format, shape] = primitive
+    if computes and shape:
+        _remember(primitive, format, shape, None)
     return out
 
 
@@ -79,19 +74,35 @@ def dequantize(q: Quantized, dtype: DataTypeLike | None = None, *, out: Any = No
     It decodes in f32, and rounds once.
     """
     require_type("q", q, Quantized)
+    result = out
     if out is None:
-        result = np.empty(q.shape, DataType("f32" if dtype is None else dtype).numpy)
-    dst = as_destination(result if out is None else out)
+        result = np.empty(q.shape, np.float32 if dtype is None else DataType(dtype).numpy)
+    key = q.format, q.shape, result.dtype if type(result) is np.ndarray else type(result)
+    known = (dtype is None or out is None) and not log.on and _latest.get(key)
+    if known and getattr(result, "shape", None) == q.shape and known._attempt(q._tensors, result):
+        return result
+    dst = as_destination(result)
     if dtype is not None and DataType(dtype) is not dst.desc.dtype:
         raise ValueError(f"dtype is {DataType(dtype)}, but out is {dst.desc.dtype}")
     if dst.desc.dims != (q.shape or (1,)):
         raise ValueError(f"out has shape {dst.desc.dims}, but q has {q.shape}")
-    _run(Coding(q.format, False), q._tensors, [dst])
-    return result if out is None else out
+    _remember(_run(Coding(q.format, False), q._tensors, [dst]), *key)
+    return result
 
 
-_latest: dict[tuple[Format, Ints], Primitive] = {}
+#: By format, shape and decoded type, since a token has no time for a look at layouts.
+_latest: dict[tuple[object, ...], Primitive] = {}
 _KEPT = 64
+
+
+def _remember(primitive: Primitive, *key: object) -> None:
+    if len(_latest) >= _KEPT:
+        _latest.clear()
+    _latest[key] = primitive
+
+
+def _new(format: Format, shape: Ints) -> Quantized:
+    return Quantized._of(format, shape, list(map(_allocate, _row_major(format, shape))))
 
 
 def _run(coding: Coding, srcs: list[Memory], dsts: list[Memory]) -> Primitive:

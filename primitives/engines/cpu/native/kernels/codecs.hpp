@@ -22,6 +22,10 @@ using Bits = Vec<std::uint32_t>;
 #define X86(name) _mm_##name
 #endif
 
+#if defined(__AVX512VBMI__)
+constexpr Bits kWordNumbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#endif
+
 INLINE Floats splat(float value) { return value - Floats{}; }
 
 // Both give `bound` for NaN.
@@ -185,7 +189,15 @@ struct Integer {
 
 struct BF16 {
   using Stored = std::uint16_t;
-  static INLINE Floats decode(const Byte* src) { return Floats(Bits(widen<Stored>(src)) << 16); }
+  static INLINE Floats decode(const Byte* src) {
+#if defined(__AVX512VBMI__)
+    const Bits picks = kWordNumbers * 0x02020000 + (1 << 24);
+    const __m512i halves = _mm512_castsi256_si512(load<__m256i>(src));
+    return Floats(_mm512_maskz_permutexvar_epi8(0xcccccccccccccccc, __m512i(picks), halves));
+#else
+    return Floats(Bits(widen<Stored>(src)) << 16);
+#endif
+  }
   // By hand, because x86's own instruction flushes subnormals.
   static INLINE Ints word(Floats x) {
     const Bits bits = Bits(x), rounded = bits + 0x7fff + (bits >> 16 & 1);
@@ -319,6 +331,34 @@ struct Saturating {
     return (code | Ints(Bits(x) >> 31 << (E + M))) & (x == x);
   }
   static INLINE void encode(Byte* dst, Floats x) { narrow<1>(dst, Bits(word(x))); }
+
+#if defined(__AVX512VBMI__)
+  // The addends come from a table, and bring the rest of the code in their low bits. The signs are
+  // those of the floats' own bits, once packed.
+  static INLINE Vec<Byte> encode_all(const Floats (&x)[4])
+    requires(E < 5)
+  {
+    if (__builtin_expect(_mm512_cmpunord_ps_mask(x[0], x[1]) | _mm512_cmpunord_ps_mask(x[2], x[3]),
+                         0))
+      return pack<Stored>({word(x[0]), word(x[1]), word(x[2]), word(x[3])});
+    constexpr int least = (rebias >> 23) + 1;
+    const Ints binades = (Ints(kWordNumbers) - least) & 15;
+    const auto units = __m512i((binades + least + shift) << 23 | binades << M);
+    const auto largest = Floats((Largest << shift) + rebias + Ints{});
+    Ints sums[4];
+    UNROLL for (int v = 0; v < 4; ++v) {
+      const Floats magnitude = _mm512_range_ps(x[v], largest, 0b10'10);
+      const __m512i exponent =
+          _mm512_max_epi32(__m512i(Bits(magnitude) >> 23), _mm512_set1_epi32(least));
+      sums[v] = Ints(magnitude + Floats(_mm512_permutexvar_epi32(exponent, units))) & 0x7f;
+    }
+    const auto signs =
+        Bits(pack_within_lanes<Stored>({Ints(x[0]), Ints(x[1]), Ints(x[2]), Ints(x[3])}));
+    const Bits codes =
+        Bits(pack_within_lanes<Stored>(sums)) | (signs >> (7 - E - M) & 0x01010101u << (E + M));
+    return Vec<Byte>(shuffle<Apart<4>>(codes, codes, std::make_index_sequence<kFloats>()));
+  }
+#endif
 };
 using E2M1 = Saturating<2, 1, 7>;
 

@@ -22,24 +22,24 @@ INLINE OneLane pick(OneLane x, OneLane picks) {
 #endif
 }
 
-#if !defined(__AVX512VBMI__)
-
 #if defined(__AVX2__)
-INLINE Vec<Byte> pick(Vec<Byte> x, Vec<Byte> picks) {
-  return Vec<Byte>(_mm256_shuffle_epi8(__m256i(x), __m256i(picks)));
+INLINE Vec<Byte, 32> pick(Vec<Byte, 32> x, Vec<Byte, 32> picks) {
+  return Vec<Byte, 32>(_mm256_shuffle_epi8(__m256i(x), __m256i(picks)));
 }
 #endif
 
-// Each lane from an address of its own, `at(lane)`.
+// Each of one or two lanes from an address of its own, `at(lane)`.
 template <int W = kVector, class At>
 INLINE Vec<Byte, W> load_lanes(At at) {
 #if defined(__AVX2__)
   if constexpr (W > kLane)
-    return Vec<Byte>(_mm256_set_m128i(load<__m128i>(at(1)), load<__m128i>(at(0))));
+    return Vec<Byte, W>(_mm256_set_m128i(load<__m128i>(at(1)), load<__m128i>(at(0))));
   else
 #endif
     return load<OneLane>(at(0));
 }
+
+#if !defined(__AVX512VBMI__)
 
 INLINE Vec<Byte> load_into_every_lane(const Byte* src) {
 #if defined(__AVX2__)

@@ -7,8 +7,6 @@
 namespace primitives {
 namespace {
 
-using Shorts = Vec<std::uint16_t, 2 * kLane>;
-
 // What each half unpacks to, by the type.
 constexpr OneLane kUnpacked[] = {
     {0, 1, 2, 3, 4, 5, 6, 7, 248, 249, 250, 251, 252, 253, 254, 255},
@@ -55,19 +53,29 @@ void unpack(const Packing& packing) {
   }
 }
 
-// Saturates bytes of type T, and stores them as halves.
+// Saturates bytes of type T, and stores them as halves: as many as fill vectors of W bytes.
+template <class T, int W>
+INLINE Index pack_vectors(Byte* dst, const Byte* src, Index n) {
+  constexpr T lowest = std::is_signed_v<T> ? -8 : 0, largest = lowest + 15;
+  const auto pairs = [&](Index i) LAMBDA {
+    auto x = load<Vec<T, W>>(src + i);
+    x = x > lowest ? x : lowest, x = x < largest ? x : largest;
+    const auto both = Vec<std::uint16_t, W>(x) & 0x0f0f;
+    return Vec<Byte, W>(both | both >> 4);
+  };
+  Index i = 0;
+  for (; i + 2 * W <= n; i += 2 * W)
+    store(dst + i / 2, shuffle<LowOfShorts>(pairs(i), pairs(i + W), std::make_index_sequence<W>()));
+  return i;
+}
+
+// The same for any number, and at any place.
 template <class T>
 INLINE void pack_bytes(Byte* origin, Index at, Index step, Index n, const Byte* src) {
   constexpr T lowest = std::is_signed_v<T> ? -8 : 0, largest = lowest + 15;
   const auto half = [&](Index i) LAMBDA {
     const T x = T(src[i]);
     return (x < lowest ? lowest : x > largest ? largest : x) & 15;
-  };
-  const auto pairs = [&](Index i) LAMBDA {
-    auto x = load<Vec<T, kLane>>(src + i);
-    x = x > lowest ? x : lowest, x = x < largest ? x : largest;
-    const auto both = Vec<std::uint16_t, kLane>(x) & 0x0f0f;
-    return OneLane(both | both >> 4);
   };
   // The other half may be another thread's.
   const auto alone = [&](Index i) LAMBDA {
@@ -79,11 +87,10 @@ INLINE void pack_bytes(Byte* origin, Index at, Index step, Index n, const Byte* 
   Index i = 0;
   if (step == 1) {
     if (at & 1) alone(i++);
-    Byte* dst = origin + ((at + i) >> 1);
-    for (; i + 2 * kLane <= n; i += 2 * kLane, dst += kLane)
-      store(dst,
-            shuffle<LowOfShorts>(pairs(i), pairs(i + kLane), std::make_index_sequence<kLane>()));
-    for (; i + 2 <= n; i += 2) *dst++ = half(i) | half(i + 1) << 4;
+    const auto byte = [&]() LAMBDA { return origin + ((at + i) >> 1); };
+    i += pack_vectors<T, kVector>(byte(), src + i, n - i);
+    i += pack_vectors<T, kLane>(byte(), src + i, n - i);
+    for (; i + 2 <= n; i += 2) *byte() = half(i) | half(i + 1) << 4;
   }
   for (; i < n; ++i) alone(i);
 }
@@ -112,32 +119,63 @@ void fold_halves(const Byte* src, Byte* dst, Loop blocks) {
     store(dst, load<Pairs>(src) | load<Pairs>(src + kLane) << 4);
 }
 
-template <int Parts, class T>
+// Takes N segments of each block at a time.
+template <int N, int Parts, class T>
 INLINE void fields_of(const Fields& fields) {
+  constexpr int W = N * kLane;
+  using Shorts = Vec<std::uint16_t, 2 * W>;
   const Loop blocks = fields.blocks;
-  const std::int16_t bias = fields.bias;
-  for (Index s = 0; s < fields.count; ++s) {
-    const Segment segment = fields.segments[s];
+  const T bias = fields.bias;
+  for (Index s = 0; s < fields.count; s += N) {
+    struct {
+      Index windows[N];
+      Vec<Byte, W> picks, masks;
+      Shorts multipliers;
+    } parts[Parts];
+    UNROLL for (int k = 0; k < Parts; ++k) {
+      const auto of = [&](int n) LAMBDA { return &fields.segments[s + n].parts[k]; };
+      parts[k].picks = load_lanes<W>([&](int n) LAMBDA { return of(n)->picks; });
+      parts[k].masks = load_lanes<W>([&](int n) LAMBDA { return of(n)->masks; });
+      std::uint16_t multipliers[N][kLane];
+      UNROLL for (int n = 0; n < N; ++n) {
+        parts[k].windows[n] = of(n)->window;
+        std::memcpy(multipliers[n], of(n)->multipliers, sizeof multipliers[n]);
+      }
+      std::memcpy(&parts[k].multipliers, multipliers, sizeof multipliers);
+    }
     const Byte* src = fields.src;
-    Byte* dst = fields.dst + s * sizeof(Shorts);
+    Byte* dst = fields.dst + s * 2 * kLane;
     for (Index b = 0; b < blocks.size; ++b, src += blocks.src, dst += blocks.dst) {
       Shorts numbers{};
-      UNROLL for (int k = 0; k < Parts; ++k) {
-        const Segment::Part& part = segment.parts[k];
-        const OneLane bytes = pick(load<OneLane>(src + part.window), load<OneLane>(part.picks));
-        Shorts multipliers;
-        std::memcpy(&multipliers, part.multipliers, sizeof multipliers);
-        numbers |= __builtin_convertvector(bytes & load<OneLane>(part.masks), Shorts) * multipliers;
+      UNROLL for (const auto& part : parts) {
+        const auto bytes = load_lanes<W>([&](int n) LAMBDA { return src + part.windows[n]; });
+        const auto bits = pick(bytes, part.picks) & part.masks;
+#if defined(__AVX2__)
+        if constexpr (N == 1)
+          numbers |= Shorts(_mm256_cvtepu8_epi16(__m128i(bits))) * part.multipliers;
+#else
+        numbers |= __builtin_convertvector(bits, Shorts) * part.multipliers;
+#endif
+#if defined(__AVX512VBMI__)
+        if constexpr (N == 2)
+          numbers |= Shorts(_mm512_cvtepu8_epi16(__m256i(bits))) * part.multipliers;
+#endif
       }
-      const auto values = (Vec<T, sizeof numbers>(numbers) >> 8) - T(bias);
+      const auto values = (Vec<T, 2 * W>(numbers) >> 8) - bias;
       std::memcpy(dst, &values, sizeof values);
     }
   }
 }
 
+template <int N>
+NOINLINE void fields_by(const Fields& fields) {
+  if (fields.parts == 2) return fields_of<N, 2, std::uint16_t>(fields);
+  fields.is_signed ? fields_of<N, 1, std::int16_t>(fields) : fields_of<N, 1, std::uint16_t>(fields);
+}
+
 void fields(const Fields& fields) {
-  if (fields.parts == 2) return fields_of<2, std::uint16_t>(fields);
-  fields.is_signed ? fields_of<1, std::int16_t>(fields) : fields_of<1, std::uint16_t>(fields);
+  constexpr int most = kVector == 64 ? 2 : 1;
+  fields.count % most ? fields_by<1>(fields) : fields_by<most>(fields);
 }
 
 }  // namespace

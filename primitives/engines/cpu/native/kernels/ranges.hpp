@@ -15,22 +15,33 @@ INLINE V greater(V a, V b) {
   return a > b ? a : b;
 }
 
-// The extremes so far, in each lane. A bf16 stays in the low half until the end.
+// The extremes so far, in lanes of the elements' own width.
 template <class Wide, bool Both>
 struct Running {
-  static constexpr int size = sizeof(typename Wide::Stored), shift = 32 - 8 * size;
-  Ints above{};
-  Bits below{};
+  using Stored = Unsigned<sizeof(typename Wide::Stored)>;
+  using Above = Vec<std::make_signed_t<Stored>>;
+  using Below = Vec<Stored>;
+  static constexpr Index size = sizeof(Stored);
+  Above above{};
+  Below below{};
 
+  // So many elements: a whole vector, or one for each word.
+  template <int Count>
   INLINE void add(const Byte* src) {
-    Ints x;
-    if constexpr (size == 4) x = load<Ints>(src);
-    if constexpr (size == 2) x = widen<std::int16_t>(src);
-    above = greater(above, Both ? x : x & kMagnitude >> shift);
-    if constexpr (Both) below = greater(below, Bits(x));
+    Below x;
+    if constexpr (Count * size == kVector) x = load<Below>(src);
+    if constexpr (Count * size < kVector) x = Below(widen<Stored>(src));
+    above = greater(above, Above(Both ? x : x & Stored(Stored(-1) >> 1)));
+    if constexpr (Both) below = greater(below, x);
   }
-  INLINE Ints most_above() const { return above << shift; }
-  INLINE Ints most_below() const { return greater(Ints(below << shift ^ 1u << 31), Ints{}); }
+
+  // Each word's extreme, as the bits of an f32.
+  template <class V>
+  static INLINE Ints of_words(V x) {
+    return size == 4 ? Ints(x) : Ints(Bits(greater(x, V(Bits(x) << 16))) & 0xffff0000);
+  }
+  static INLINE Ints most_above(Above x) { return of_words(x); }
+  static INLINE Ints most_below(Below x) { return greater(of_words(x) ^ ~kMagnitude, Ints{}); }
 };
 
 // Takes turns from two vectors, `Run` lanes at a time. The first step is x86's own interleave.
@@ -42,29 +53,33 @@ struct Turns {
   }
 };
 
-// Each lane has the largest of one of N vectors' lanes: all of them, where N is kFloats.
-template <int N>
-INLINE Ints largest_of_each(const Ints* vectors) {
+// Each word has the largest of one of N vectors' words: all of them, where N is kFloats.
+template <int N, class V>
+INLINE V largest_of_each(const V* vectors) {
   if constexpr (N == 1) {
     return *vectors;
   } else {
-    constexpr auto lanes = std::make_index_sequence<kFloats>();
-    const Ints a = largest_of_each<N / 2>(vectors), b = largest_of_each<N / 2>(vectors + N / 2);
-    return greater(shuffle<Turns<N / 2, 0>>(a, b, lanes), shuffle<Turns<N / 2, 1>>(a, b, lanes));
+    constexpr auto words = std::make_index_sequence<kFloats>();
+    const auto a = Ints(largest_of_each<N / 2>(vectors));
+    const auto b = Ints(largest_of_each<N / 2>(vectors + N / 2));
+    return greater(V(shuffle<Turns<N / 2, 0>>(a, b, words)),
+                   V(shuffle<Turns<N / 2, 1>>(a, b, words)));
   }
 }
 
-// Groups that are a vector wide at least. Those of a single row may have a constant `Width`.
-template <class Wide, bool Both, int Width>
+// Groups of `Step` elements across at least. Those of a single row may have a constant `Width`.
+template <class Wide, bool Both, int Step, int Width = 0>
 NOINLINE void range_of_wide(const Groups& x) {
   using Extremes = Running<Wide, Both>;
   const Index width = Width ?: x.width, rows = Width ? 1 : x.rows.size, size = Extremes::size;
   const Index count = x.count, row_stride = x.rows.src;
-  Ints above[kFloats] = {}, below[kFloats] = {};
+  typename Extremes::Above above[kFloats] = {};
+  typename Extremes::Below below[kFloats] = {};
   Index done = 0, held = 0;
   const auto reduce = [&]() LAMBDA {
-    store(x.scales + done, largest_of_each<kFloats>(above));
-    if constexpr (Both) store(x.zeros + done, largest_of_each<kFloats>(below));
+    store(x.scales + done, Extremes::most_above(largest_of_each<kFloats>(above)));
+    if constexpr (Both)
+      store(x.zeros + done, Extremes::most_below(largest_of_each<kFloats>(below)));
     done += kFloats, held = 0;
   };
   for (Index band = 0; band < x.bands.size; ++band) {
@@ -73,12 +88,12 @@ NOINLINE void range_of_wide(const Groups& x) {
       Extremes found;
       for (Index row = 0; row < rows; ++row) {
         const Byte* const src = group + row * row_stride;
-        _Pragma("GCC unroll 4") for (Index i = 0; i < width - kFloats; i += kFloats)
-            found.add(src + i * size);
-        found.add(src + (width - kFloats) * size);
+        _Pragma("GCC unroll 4") for (Index i = 0; i < width - Step; i += Step)
+            found.template add<Step>(src + i * size);
+        found.template add<Step>(src + (width - Step) * size);
       }
-      above[held] = found.most_above();
-      if constexpr (Both) below[held] = found.most_below();
+      above[held] = found.above;
+      if constexpr (Both) below[held] = found.below;
       if (++held == kFloats) reduce();
     }
   }
@@ -101,10 +116,10 @@ NOINLINE void range_of_narrow(const Groups& x, bool both) {
         const Byte* src = x.src + band * x.bands.src + row * x.rows.src + i * size;
         Byte padded[kVector] = {};
         if (columns < kFloats) src = static_cast<Byte*>(std::memcpy(padded, src, columns * size));
-        found.add(src);
+        found.template add<kFloats>(src);
       }
-      const Ints below = found.most_below();
-      const Ints above = greater(found.most_above(), both ? Ints{} : below);
+      const Ints below = found.most_below(found.below);
+      const Ints above = greater(found.most_above(found.above), both ? Ints{} : below);
       if (x.width == 1) store(aboves + i, above), store(belows + i, below);
       for (Index k = 0; x.width > 1 && k < columns; ++k) {
         most_above = greater(most_above, above[k]), most_below = greater(most_below, below[k]);
@@ -119,9 +134,10 @@ NOINLINE void range_of_narrow(const Groups& x, bool both) {
 template <class Wide, bool Both>
 void range_of(const Groups& x) {
   if (x.width < kFloats) return range_of_narrow<Wide>(x, Both);
-  if (x.rows.size == 1 && x.width == 16) return range_of_wide<Wide, Both, 16>(x);
-  if (x.rows.size == 1 && x.width == 32) return range_of_wide<Wide, Both, 32>(x);
-  range_of_wide<Wide, Both, 0>(x);
+  constexpr int most = kVector / sizeof(typename Wide::Stored);
+  if (x.rows.size == 1 && x.width == 16) return range_of_wide<Wide, Both, min(most, 16), 16>(x);
+  if (x.rows.size == 1 && x.width == 32) return range_of_wide<Wide, Both, most, 32>(x);
+  x.width < most ? range_of_wide<Wide, Both, kFloats>(x) : range_of_wide<Wide, Both, most>(x);
 }
 
 // Ties are rare, so the source is searched for the one that comes first. It looks at one row.

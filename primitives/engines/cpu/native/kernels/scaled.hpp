@@ -7,13 +7,19 @@ namespace primitives {
 namespace {
 
 constexpr Index kStep = 4 * kFloats;
+// A store that straddles two absent lines stalls, which halves the speed of decoding.
+constexpr Index kWrittenAhead = 16 * kLine;
 
 // Q8_0 rounds half away from zero. This addend is the float below one half.
 struct Away {
   using Stored = std::int8_t;
   static INLINE Ints word(Floats x) {
     const Floats half = Floats((Bits(x) & 1u << 31) | Bits(splat(0x1.fffffep-2f)));
+#ifdef X86
+    return Ints(X86(cvttps_epi32)(x + half));  // Packing takes NaN to the lowest code.
+#else
     return __builtin_convertvector(at_least(x + half, -128), Ints);
+#endif
   }
   static INLINE void encode(Byte* dst, Floats x) { narrow<1>(dst, Bits(word(x))); }
 };
@@ -25,15 +31,33 @@ struct Shifted {
   static INLINE void encode(Byte* dst, Floats x) { narrow<1>(dst, Bits(word(x))); }
 };
 
+#if defined(__FMA__)
+// Between these bounds nothing below underflows, unless the quotient is too small for any code.
+INLINE bool has_reciprocal(float scale) {
+  return load<std::uint32_t>(&scale) - (67u << 23) < 120u << 23;
+}
+
+// The exact remainder corrects the product to the quotient's own rounding (Brisebarre, Muller and
+// Raina, 2004), at a third of a division's cost. It is NaN where the product is infinite.
+INLINE Floats quotient(Floats x, float scale) {
+  const Floats reciprocal = splat(1 / scale), near = x * reciprocal;
+  const Floats exact = X86(fnmadd_ps)(X86(fmsub_ps)(near, splat(scale), x), reciprocal, near);
+  return exact == exact ? exact : near;
+}
+#else
+INLINE bool has_reciprocal(float) { return false; }
+INLINE Floats quotient(Floats x, float scale) { return x / scale; }
+#endif
+
+// A quotient comes here as `x`.
 template <Scaling How>
 INLINE Floats apply(Floats x, Floats scale, Floats zero) {
   if constexpr (How == Scaling::multiply) return x * scale;
-  if constexpr (How == Scaling::divide) return x / scale;
+  if constexpr (How == Scaling::divide) return x;
   if constexpr (How == Scaling::subtract_multiply) return (x - zero) * scale;
   if constexpr (How == Scaling::multiply_add) return x * scale + zero;
   if constexpr (How == Scaling::multiply_subtract) return x * scale - zero;
   // The zero point is added after rounding. What is too large to round so will saturate anyway.
-  x /= scale;
   return (x == x ? x : Floats{}) + 0x1.8p23f - 0x1.8p23f + zero;
 }
 
@@ -44,14 +68,24 @@ NOINLINE void scale_row(const Byte* src, Byte* dst, Index n, const float* scales
   constexpr int kSharing = Uniform ? 16 / kFloats : 1;  // the vectors that are surely of one group
   for (Index i = 0; i < n; i += kStep) {
     UNROLL for (Index k = 0; k < kStep * in; k += kLine) prefetch(src, i * in + k + ahead);
-    Floats x[4];
-    UNROLL for (int v = 0; v < 4; ++v) {
+    UNROLL for (Index k = 0; k < kStep * out; k += kLine)
+        prefetch<1>(dst, i * out + k + kWrittenAhead);
+    const auto entry = [&](const float* entries, int v) LAMBDA {
       const Index at = i + v / kSharing * kSharing * kFloats;
-      const auto entry = [&](const float* entries) LAMBDA {
-        return Uniform ? splat(entries[at >> shift]) : load<Floats>(entries + at);
-      };
-      x[v] = apply<How>(From::decode(src + (i + v * kFloats) * in), entry(scales), entry(zeros));
+      return Uniform ? splat(entries[at >> shift]) : load<Floats>(entries + at);
+    };
+    Floats x[4];
+    UNROLL for (int v = 0; v < 4; ++v) x[v] = From::decode(src + (i + v * kFloats) * in);
+    if constexpr (How == Scaling::divide || How == Scaling::divide_add) {
+      const float halves[] = {scales[i >> shift], scales[(i + kStep / 2) >> shift]};
+      if (Uniform && (kStep / 2 >> shift) <= 1 && has_reciprocal(halves[0]) &&
+          has_reciprocal(halves[1])) {
+        UNROLL for (int v = 0; v < 4; ++v) x[v] = quotient(x[v], halves[v / 2]);
+      } else {
+        UNROLL for (int v = 0; v < 4; ++v) x[v] /= entry(scales, v);
+      }
     }
+    UNROLL for (int v = 0; v < 4; ++v) x[v] = apply<How>(x[v], entry(scales, v), entry(zeros, v));
     encode_four<To>(dst + i * out, x);
   }
 }

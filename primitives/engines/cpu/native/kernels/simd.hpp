@@ -87,10 +87,11 @@ void fence() {
 #endif
 }
 
-// Into L2. The address need not be valid.
+// Into the cache of that level. The address need not be valid.
+template <int Level = 2>
 INLINE void prefetch(const Byte* base, Index offset) {
   const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(base) + offset;
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
 INLINE Index bytes_to_line(const Byte* address) {
