@@ -62,6 +62,12 @@ class Kernel(abc.ABC):
         """A shortcut for unchecked arguments: run only if they are plainly right, and say so."""
         return False
 
+    def _try_enqueue(
+        self, srcs: Any, dsts: Any, scratchpad: Any, quant_params: Array | None, stream: Stream
+    ) -> bool:
+        """`_try_run`, for a call on a stream."""
+        return False
+
     def describe(self) -> list[str]:
         """Lines for `explain()` on how it goes about the plan."""
         return []

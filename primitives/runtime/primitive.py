@@ -60,13 +60,11 @@ class Primitive:
         if dst is None:
             srcs, dst = self._allocate(srcs, stream)
         try_run = self._try_run  # Python reads a slot faster than it calls one.
-        if (
-            stream is not None
-            or log.on
-            or not (
-                try_run(srcs, dst, scratchpad, self._quant_params)
-                or self._try_loose(srcs, dst, scratchpad)
-            )
+        if log.on or not (
+            try_run(srcs, dst, scratchpad, self._quant_params)
+            or self._try_loose(srcs, dst, scratchpad)
+            if stream is None
+            else self.kernel._try_enqueue(srcs, dst, scratchpad, self._quant_params, stream)
         ):
             self.bind(srcs, dst, scratchpad=scratchpad, stream=stream)()
         return dst
