@@ -14,6 +14,7 @@ from memory.desc import MemoryDesc
 from memory.geometry.footprints import reach
 from memory.interop import dlpack
 from memory.interop.buffers import (
+    DOWNLOADS,
     FENCES,
     HOST,
     DeviceBuffer,
@@ -163,11 +164,15 @@ class Memory:
         copy: bool | None = None,
     ) -> Any:
         self._require_in_place()
-        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
-            raise ExchangeError(f"memory on {self.device} is not on device {dl_device}")
-        if copy and self.device != HOST:
-            raise ExchangeError(f"memory on {self.device} is only lent, and never copied")
-        if self.device == HOST and stream not in (None, -1):
+        leaves = dl_device is not None and tuple(dl_device) != self.__dlpack_device__()
+        if leaves and (copy is False or tuple(dl_device or ()) != dlpack.encode_device(HOST)):
+            raise ExchangeError(
+                f"memory on {self.device} is not on device {dl_device}, and it is copied only "
+                "to the host, if `copy` allows"
+            )
+        if copy and not leaves and self.device != HOST:
+            raise ExchangeError(f"memory on {self.device} is only lent there, and never copied")
+        if (leaves or self.device == HOST) and stream not in (None, -1):
             raise ValueError(f"stream is {stream!r}, but host memory takes None")
         desc = self.desc
         if not desc.is_plain:
@@ -179,13 +184,24 @@ class Memory:
             raise ExchangeError(
                 f"{desc} has a negative stride, and PyTorch has none: reorder it first"
             )
-        if fence := FENCES.get(self.device):
-            fence(stream)
-        lent = _restore(desc, self.buffer[: desc.nbytes]) if copy else self
+        if leaves:
+            lent, copy = self._downloaded(), True
+        else:
+            if fence := FENCES.get(self.device):
+                fence(stream)
+            lent = _restore(desc, self.buffer[: desc.nbytes]) if copy else self
         layout = desc.dims, tuple([s * desc.dtype.itemsize for s in desc.strides]), desc.dtype.numpy
         loan = dlpack.Loan(layout, lent.origin, lent.device, lent, lent.readonly, None)
         versioned = max_version is not None and max_version[0] >= 1
         return dlpack.produce(loan, versioned=versioned, copied=bool(copy))
+
+    def _downloaded(self) -> Memory:
+        """A copy on the host, of no more bytes than the tensor spans."""
+        if (download := DOWNLOADS.get(self.device)) is None:
+            raise ExchangeError(f"memory on {self.device} needs its engine: call get_engine first")
+        first, end = self.desc.reach
+        span = attrs.evolve(self.buffer, ptr=self.origin + first, nbytes=end - first)
+        return self._of(self.desc._at(-first // self.desc.dtype.itemsize), download(span))
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._require_host("cannot be pickled")

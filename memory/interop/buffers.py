@@ -19,7 +19,8 @@ HOST = "cpu"
 #: For each device, a call that makes a DLPack consumer's stream wait for the work enqueued there
 #: so far. Engines enter themselves.
 FENCES: dict[str, Callable[[Any], None]] = {}
-
+#: For each device, a call that copies a buffer to the host, after all work enqueued there so far.
+DOWNLOADS: dict[str, Callable[[DeviceBuffer], Array]] = {}
 
 #: For a lender that cannot be held in place: a call that raises once it has moved its bytes.
 Guard: TypeAlias = Callable[[], None] | None
