@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from memory import MemoryDesc
+from memory import Memory, MemoryDesc
 from memory.interop.dlpack import host_array
 from primitives import ConcatDesc, OpDesc, SplitDesc, get_engine
 from primitives.engines.cpu.native import call_on_openmp
@@ -83,15 +83,29 @@ def _described(dims: torch.Size, dtype: torch.dtype, strides: tuple[int, ...]) -
 def _execute(op: OpDesc, srcs: Sequence[Tensor], dsts: Sequence[Tensor]) -> None:
     device = srcs[0].device
     engine: Any = get_engine(device.type, device=device.index or 0)
+    if device.type != "cpu":
+        return enqueue(op, srcs, dsts, engine, torch.cuda.current_stream(device).cuda_stream)
     execute = op.init(engine).build().execute
     ins, outs = list(map(_argument, srcs)), list(map(_argument, dsts))
-    if device.type == "cpu":
-        for dst in dsts:
-            ask_for_huge_pages(dst)
-        call_on_threads(torch.get_num_threads(), execute, ins, outs)
-    else:
-        with torch.cuda.device(device):  # PyTorch exports no tensor of another device.
-            execute(ins, outs, stream=engine.stream(torch.cuda.current_stream()))
+    for dst in dsts:
+        ask_for_huge_pages(dst)
+    call_on_threads(torch.get_num_threads(), execute, ins, outs)
+
+
+def enqueue(
+    op: OpDesc, srcs: Sequence[Tensor], dsts: Sequence[Tensor], engine: Any, stream: int
+) -> None:
+    """Run on PyTorch's current stream, and hold no tensor, like one of its own kernels.
+
+    Its allocator reuses a block only in that stream's order, and its CUDA graphs refuse a tensor
+    that outlives its last use.
+    """
+    srcs = [x.resolve_conj().resolve_neg() for x in srcs]
+    ins, outs = (
+        [Memory.from_pointer(_describe(x), x.data_ptr(), device=engine.device) for x in tensors]
+        for tensors in (srcs, dsts)
+    )
+    op.init(engine).build().execute(ins, outs, stream=engine.stream(stream))
 
 
 def _argument(x: Tensor) -> object:
