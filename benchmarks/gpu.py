@@ -1,5 +1,6 @@
 """Time a device engine beside a device-to-device copy, PyTorch and CuPy, and check its targets.
 
+A call's time on the host is listed apart: a loop of calls runs at the slower of the two.
 Every result is compared with the model first. A wrong one fails the run; a missed target is listed.
 """
 
@@ -19,8 +20,9 @@ import primitives
 from benchmarks import model
 from benchmarks.__main__ import select
 from benchmarks.contenders.base import UnsupportedError
-from benchmarks.gpu_contenders import Mirror, Peer, flat_copy, installed_peers, our_way
-from benchmarks.problem import GIB, MIB, Array, Problem, Tensor, size_name
+from benchmarks.gpu_contenders import Mirror, Peer, flat_copy, installed_peers, our_ways
+from benchmarks.gpu_gate import Gate
+from benchmarks.problem import MIB, Array, Problem, Tensor, size_name
 from benchmarks.timing import Timer
 from benchmarks.workloads import WORKLOADS
 from memory import Memory
@@ -30,7 +32,9 @@ MANY_SOURCES = 64
 OF_A_COPY, TIMES_CAT = 0.9, 2.0
 
 _POISON = 0xA5
-_CALLS, _BATCHES, _MOST_BALLAST = 10, 5, 256
+_CALLS, _BATCHES = 10, 5
+#: A peer that waits for the device within a call would never let the gate open.
+_GATE_SECONDS = 0.05
 
 
 class Clock:
@@ -54,16 +58,23 @@ class Clock:
         self.stream.wait()
         return median(self._batch(run) for _ in range(_BATCHES)) / _CALLS
 
+    def host_seconds(self, run: Timer) -> float:
+        """For one call to return, in the fastest batch."""
+        batches = []
+        for _ in range(_BATCHES):
+            batches.append(run(_CALLS))
+            self.stream.wait()
+        return min(batches) / _CALLS
+
 
 class CudaClock(Clock):
-    """Device time, between events. Ballast holds the stream back until a batch is enqueued."""
+    """Device time, between events. A gate holds the stream back until a batch is enqueued."""
 
     def __init__(self, engine: Any) -> None:
         from cuda.bindings import driver
 
         self._driver, self._call = driver, engine._context.call
         super().__init__(engine)
-        self._ballast = flat_copy(engine, GIB // 4, self.stream)
         self._start, self._end = (self._call(driver.cuEventCreate, 0) for _ in range(2))
 
     def __str__(self) -> str:
@@ -71,16 +82,14 @@ class CudaClock(Clock):
         name: bytes = self._call(self._driver.cuDeviceGetName, 256, device)
         return name.partition(b"\0")[0].decode() + ", in device time"
 
-    def _batch(self, run: Timer, ballast: int = 4) -> float:
+    def _batch(self, run: Timer) -> float:
         driver, call = self._driver, self._call
-        self._ballast(ballast)
+        gate = Gate(self.engine, self.stream, _GATE_SECONDS)
         call(driver.cuEventRecord, self._start, self.stream.handle)
         run(_CALLS)
         call(driver.cuEventRecord, self._end, self.stream.handle)
-        starved = not self.engine._context.status(driver.cuEventQuery, self._start)
+        gate.open()
         self.stream.wait()
-        if starved and ballast < _MOST_BALLAST:
-            return self._batch(run, 4 * ballast)
         return float(call(driver.cuEventElapsedTime, self._start, self._end)) / 1000
 
 
@@ -114,17 +123,21 @@ def _is_right(run: Timer, mirror: Mirror, expected: list[Array], clock: Clock) -
 
 
 def measure(problem: Problem, clock: Clock, peers: dict[str, Peer]) -> dict[str, float]:
-    """Seconds for ours, the copy, each peer's best way, and `torch.cat` where that can serve."""
+    """Seconds for ours, the copy, each peer's best way, and `torch.cat` where that can serve.
+
+    `"bound"` and `"execute"` are what our call takes on the host.
+    """
     values = [model.source_values(src, seed) for seed, src in enumerate(problem.srcs)]
     srcs = [np.array(x) for x in map(model.pack, values, problem.srcs)]
     dsts = [np.full(dst.nbytes, _POISON, np.uint8) for dst in problem.dsts]
     mirror, expected = Mirror(clock.engine, srcs, dsts), model.solve(problem, values)
 
-    run = our_way(problem, mirror, clock.stream)
+    run, execute = our_ways(problem, mirror, clock.stream)
     if not _is_right(run, mirror, expected, clock):
         sys.exit(f"{problem.name}: our result differs from the model's")
     copy = flat_copy(clock.engine, problem.nbytes, clock.stream)
     times = {"ours": clock.seconds(run), "copy": clock.seconds(copy)}
+    times |= {"bound": clock.host_seconds(run), "execute": clock.host_seconds(execute)}
     for name, peer in peers.items():
         with contextlib.suppress(UnsupportedError), peer.on(clock.stream):
             for way, run in peer.ways_on(problem, mirror).items():
@@ -166,15 +179,18 @@ def main(arguments: list[str]) -> int:
         print(f"- {name}: {peer.version}")
 
     others = ["copy", *["torch.cat"] * ("torch" in peers), *peers]
-    print("\nOur time, and each other's time over ours: above 1, ours is faster.")
-    print(f"{'':28}{'result':>8}{'ours, us':>11}", *(f"{name:>9}" for name in others))
+    own = {"ours": "device", "bound": "bound", "execute": "execute"}
+    print("\nOur time in us: on the device, and on the host for a bound call and for execute.")
+    print("Then each other's time on the device over ours: above 1, ours is faster.")
+    print(f"{'':28}{'result':>8}", *(f"{name:>9}" for name in [*own.values(), *others]))
     checked, missed = 0, []
     for problem in chosen:
         times = measure(problem, clock, peers)
         ratios = {name: seconds / times["ours"] for name, seconds in times.items()}
         cells = [f"{ratios[name]:9.2f}" if name in ratios else f"{'-':>9}" for name in others]
         size = size_name(problem.dsts[0].nbytes)
-        print(f"{problem.name:28}{size:>8}{times['ours'] * 1e6:11.1f}", *cells, flush=True)
+        ours = [f"{times[name] * 1e6:9.1f}" for name in own]
+        print(f"{problem.name:28}{size:>8}", *ours, *cells, flush=True)
         for name, least in targets(problem, times):
             checked += 1
             if ratios[name] < least:

@@ -34,11 +34,14 @@ class Mirror:
         return copy
 
 
-def our_way(problem: Problem, mirror: Mirror, stream: Any) -> Timer:
+def our_ways(problem: Problem, mirror: Mirror, stream: Any) -> tuple[Timer, Timer]:
+    """A bound call, and `execute`."""
     pd = ours.operation(problem).init(mirror.engine)
     srcs = [mirror.twin(x).view(desc) for x, desc in zip(mirror.srcs, pd.srcs, strict=True)]
     dsts = [mirror.twin(x).view(desc) for x, desc in zip(mirror.dsts, pd.dsts, strict=True)]
-    return timer(pd.build().bind(srcs, dsts, stream=stream))
+    primitive = pd.build()
+    bound = primitive.bind(srcs, dsts, stream=stream)
+    return timer(bound), timer(partial(primitive.execute, srcs, dsts, stream=stream))
 
 
 def flat_copy(engine: Any, nbytes: int, stream: Any) -> Timer:

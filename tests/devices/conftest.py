@@ -4,10 +4,13 @@ Their tests skip there, unless `PRIMITIVES_TEST_REQUIRE` names them: `sycl`, `nv
 `torch`, `cupy`, `jax` or `conformance`, with commas between.
 """
 
+import os
+
 import pytest
 
+from tests.devices import stand_in
 from tests.devices.host import HostEngine
-from tests.devices.support import device_engine
+from tests.devices.support import device_engine, lacking, need
 
 
 @pytest.fixture(scope="session")
@@ -17,7 +20,21 @@ def sycl():
 
 @pytest.fixture(scope="session")
 def cuda():
-    return device_engine("cuda")
+    engine = device_engine("cuda")
+    module = need("nvrtc", type(engine).__module__)
+    # The stand-in never runs what NVRTC builds, and a build without optimization is 8 times faster.
+    if stand_in.VARIABLE in os.environ and module.nvrtc.nvrtcVersion()[1:] >= (12, 9):
+        module._OPTIONS += ("--Ofast-compile=max",)
+    return engine
+
+
+@pytest.fixture
+def torch(cuda):
+    """PyTorch, with CUDA."""
+    torch = need("torch")
+    if not torch.cuda.is_available():
+        lacking("torch", "this PyTorch has no CUDA")
+    return torch
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,15 @@
 """What the device tests share."""
 
+import contextlib
+import gc
 import importlib
 import os
+import threading
 
 import numpy as np
 import pytest
 
+from benchmarks.gpu_gate import Gate
 from memory import Memory, MemoryDesc
 from primitives import ConcatDesc, EngineUnavailable, ReorderDesc, SplitDesc, get_engine
 
@@ -29,6 +33,23 @@ def put(engine, array):
 
 def get(engine, memory):
     return np.asarray(engine.download(memory))
+
+
+@contextlib.contextmanager
+def held_back(engine, stream):
+    """Work that the block enqueues on `stream` cannot start until a moment after the block.
+
+    So whatever then fails to wait for that work overtakes it. The block must not build or free,
+    which may wait for the device.
+    """
+    engine._ledger.drain()
+    gc.collect()
+    gate = Gate(engine, engine._own(stream), 20)
+    try:
+        yield
+        assert gate.is_shut, "the block has waited for the stream"
+    finally:
+        threading.Timer(0.1, gate.open).start()
 
 
 def columns(rows, widths, dtype="f32", /, **options):

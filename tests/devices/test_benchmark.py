@@ -1,5 +1,7 @@
 """The device benchmark's own logic. Speed is not judged here."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -11,11 +13,12 @@ from tests.devices.support import get
 
 def test_it_checks_and_times_a_device(device, capsys):
     assert gpu.main(["--engine", device.name, "tiny"]) == 0
-    assert "\ntiny " in capsys.readouterr().out
+    out = capsys.readouterr().out
+    assert re.search(r"result +device +bound +execute +copy.*\ntiny .*B( +\d+\.\d+){4}", out)
 
 
 def test_a_wrong_result_ends_it(device, monkeypatch):
-    monkeypatch.setattr(gpu, "our_way", lambda *_: timer(lambda: None))
+    monkeypatch.setattr(gpu, "our_ways", lambda *_: [timer(lambda: None)] * 2)
     with pytest.raises(SystemExit, match="tiny: our result differs"):
         gpu.main(["--engine", device.name, "tiny"])
 

@@ -1,22 +1,24 @@
 """The device engines as a caller meets them: memory, streams, errors and DLPack."""
 
-import gc
 import os
 import pickle
 import subprocess
 import sys
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import attrs
 import numpy as np
 import pytest
 
 import primitives
 from memory import Memory, MemoryDesc, Quantization
-from primitives import Call, ConcatDesc, EngineUnavailable, get_engine
-from primitives.engines.device.source import VARIANTS
+from primitives import Call, ConcatDesc, EngineUnavailable, SplitDesc, get_engine
+from primitives.engines.device.source import Arithmetic
 from tests import model
-from tests.devices.support import columns, get, need, put, relaid
+from tests.devices import stand_in
+from tests.devices.support import columns, get, held_back, need, put, relaid
 
 
 def _parts(rows=64, widths=(3, 256)):
@@ -25,15 +27,6 @@ def _parts(rows=64, widths=(3, 256)):
 
 def _concat(engine, parts):
     return ConcatDesc(list(map(MemoryDesc.from_array, parts)), 1).init(engine).build()
-
-
-def _keep_busy(engine, stream):
-    """Enqueue enough work that the caller gets ahead of the device."""
-    op = relaid((2048, 1024), "f32", "ab", "ba")
-    buffers = [engine.allocate(desc) for desc in op.srcs + op.dsts]
-    call = op.init(engine).build().bind(*buffers, stream=stream)
-    for _ in range(3 if engine.name == "sycl" else 2000):
-        call()
 
 
 class _Tensor:
@@ -59,18 +52,31 @@ def test_transfers_copy_the_whole_buffer(device):
     assert get(device, put(device, np.empty((0, 3)))).shape == (0, 3)
 
 
+def _read_behind_a_gate(device, first, then):
+    """What a download on `then` finds in the result of a concat that is held back on `first`."""
+    parts = _parts()
+    concat, srcs = _concat(device, parts), [put(device, part) for part in parts]
+    joined = device.allocate(concat.pd.dst)
+    with held_back(device, first):
+        concat.execute(srcs, joined, stream=first)
+    seen = device.download(joined, stream=then)
+    device._ledger.drain()
+    return np.asarray(seen)
+
+
 @pytest.mark.parametrize("first", [None, "stream"])
 @pytest.mark.parametrize("then", [None, "stream"])
 def test_work_keeps_its_order(device, first, then):
-    streams, parts = {None: None, "stream": device.stream()}, _parts()
-    concat, srcs = _concat(device, parts), [put(device, part) for part in parts]
-    joined = device.allocate(concat.pd.dst)
-    _keep_busy(device, streams[first])
-    concat.execute(srcs, joined, stream=streams[first])
-    back = device.download(joined, stream=streams[then])
-    if then:
-        streams[then].wait()
-    model.assert_same(np.asarray(back), np.hstack(parts))
+    streams = {None: None, "stream": device.stream()}
+    seen = _read_behind_a_gate(device, streams[first], streams[then])
+    model.assert_same(seen, np.hstack(_parts()))
+
+
+def test_work_that_does_not_wait_overtakes(device):
+    """It shows that the tests of order can fail."""
+    if device.name == "cuda" and stand_in.VARIABLE in os.environ:
+        pytest.skip("the stand-in does all work at once")
+    assert not _read_behind_a_gate(device, device.stream(), device.stream()).any()
 
 
 def test_streams_wait_for_one_another_only_where_promised(device, monkeypatch):
@@ -79,19 +85,25 @@ def test_streams_wait_for_one_another_only_where_promised(device, monkeypatch):
     srcs, dst = [device.allocate(src) for src in concat.pd.srcs], device.allocate(concat.pd.dst)
     device._ledger.drain()
     waits, follow = [], type(a)._follow
-    monkeypatch.setattr(type(a._record()), "has_passed", lambda _: False)
-    monkeypatch.setattr(type(a), "_follow", lambda *both: (waits.append(both[1]), follow(*both)))
+    monkeypatch.setattr(sys.modules[type(a).__module__]._Event, "has_passed", lambda _: False)
+    monkeypatch.setattr(type(a), "_follow", lambda *both: (waits.append(both), follow(*both)))
     for stream in a, b, None, a:
         concat.execute(srcs, dst, stream=stream)
     dst.__dlpack__(stream=b.handle)
     dst.__dlpack__(stream=-1)
     (first, again), (second,), (unnamed,) = (
-        [event for event, _ in entries] for entries in device._ledger._pending.values()
+        [event for event, _ in entries.values()] for entries in device._ledger._pending.values()
     )
-    assert waits == [[], [], [first, second], [unnamed], [again, second, unnamed]]
+    assert [(stream.handle, events) for stream, events in waits if events] == [
+        (device.dlpack_stream(None), [first, second]),
+        (a.handle, [unnamed]),
+        (b.handle, [again, second, unnamed]),
+    ]
 
 
-def test_buffers_live_until_the_work_ends_and_no_longer(device):
+@pytest.mark.parametrize("waits", [True, False], ids=["at a wait", "with no further call"])
+@pytest.mark.parametrize("is_bound", [True, False], ids=["bound", "executed"])
+def test_buffers_live_until_the_work_ends_and_no_longer(device, is_bound, waits):
     parts, stream = _parts(), device.stream()
     concat, srcs = _concat(device, parts), [put(device, part) for part in parts]
     lenders = [_Tensor(src) for src in srcs]
@@ -101,14 +113,80 @@ def test_buffers_live_until_the_work_ends_and_no_longer(device):
         for x in lenders
     ]
     joined = device.allocate(concat.pd.dst)
-    _keep_busy(device, stream)
-    concat.execute(lent, joined, stream=stream)
-    del srcs, lenders, lent
-    gc.collect()
-    assert all(ref() for ref in alive)
-    stream.wait()
+    with held_back(device, stream):
+        if is_bound:
+            concat.bind(lent, joined, stream=stream)()
+        else:
+            concat.execute(lent, joined, stream=stream)
+        del lenders, lent
+        device._ledger.settle()
+        assert all(ref() for ref in alive)
+    if waits:
+        stream.wait()
+    deadline = time.monotonic() + (0 if waits else 10)
+    while any(ref() for ref in alive) and time.monotonic() < deadline:
+        time.sleep(0.01)
     assert not any(ref() for ref in alive)
     model.assert_same(get(device, joined), np.hstack(parts))
+
+
+def test_bound_calls_that_come_again_do_not_pile_up(device):
+    concat, stream = _concat(device, _parts()), device.stream()
+    srcs, dst = [device.allocate(src) for src in concat.pd.srcs], device.allocate(concat.pd.dst)
+    calls = [concat.bind(srcs, dst, stream=stream) for _ in range(2)]
+    with held_back(device, stream):
+        for call in calls * 10:
+            call()
+        assert len(device._ledger._pending[stream.handle]) == 2
+    stream.wait()
+
+
+def test_the_shortcut_takes_only_what_is_plainly_right(runner, monkeypatch):
+    x = model.random_values((2, 8), "s32")
+    split = SplitDesc(MemoryDesc.from_array(x), 0, [MemoryDesc((1, 8), "s32")] * 2)
+    primitive, row, whole = split.init(runner).build(), split.dsts[0], split.srcs[0]
+    arena = put(runner, np.vstack([x, x + 1, x + 2]))
+    rows = [arena.view(row, byte_offset=32 * i) for i in range(6)]
+    src, frozen = arena.view(whole, byte_offset=64), attrs.evolve(rows[0].buffer, readonly=True)
+    for stream in None, runner.stream():
+        for srcs, dsts, message in [
+            (src, [rows[0], arena.view(row, byte_offset=28)], "overlaps destination 1"),
+            (src, [rows[1], Memory(row, frozen)], "destination 1 is read-only"),
+            (src, [rows[0], Memory(row)], "destination 1 is on cpu"),
+            (src, [rows[0], arena.view(row.with_dtype("f32"))], "has type f32"),
+            ([src, rows[0]], [rows[1]], "number of sources"),
+            (src, rows[:1], "number of destinations"),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                primitive.execute(srcs, dsts, stream=stream)
+        # The rows change places, which needs a copy aside. Twice restores them.
+        primitive.execute(src, [rows[3], rows[2]], stream=stream)
+        expected = (x + 1)[:: 1 if stream else -1]
+        model.assert_same(get(runner, src), expected)
+
+    monkeypatch.setattr(type(primitive), "bind", None)
+    primitive.execute(src, [rows[4], rows[1]])
+    primitive.execute([src], (rows[0], rows[5]), stream=runner.stream())
+    model.assert_same(get(runner, arena), (x + 1)[[0, 1, 0, 1, 0, 1]])
+
+
+def test_numpy_gets_a_downloaded_copy(device):
+    parts, stream = _parts(), device.stream()
+    concat, srcs = _concat(device, parts), [put(device, part) for part in parts]
+    joined, expected = device.allocate(concat.pd.dst), np.hstack(parts)
+    with held_back(device, stream):
+        concat.execute(srcs, joined, stream=stream)
+    for copy in None, True:
+        model.assert_same(np.from_dlpack(joined, device="cpu", copy=copy), expected)
+    backwards = joined.view(MemoryDesc((3, 4), "s32", (-259, 2), offset=259 * 9 + 1))
+    model.assert_same(np.from_dlpack(backwards, device="cpu"), expected[9:6:-1, 1:9:2])
+    assert np.from_dlpack(put(device, np.empty((0, 3))), device="cpu").shape == (0, 3)
+    with pytest.raises(BufferError, match="if `copy` allows"):
+        np.from_dlpack(joined, device="cpu", copy=False)
+    with pytest.raises(ValueError, match="host memory takes None"):
+        joined.__dlpack__(dl_device=(1, 0), stream=stream.handle)
+    with pytest.raises(BufferError, match="call get_engine first"):
+        np.from_dlpack(Memory.from_pointer(joined.desc, 64, device="cuda:99"), device="cpu")
 
 
 def test_many_threads_share_a_primitive(device):
@@ -125,7 +203,7 @@ def test_many_threads_share_a_primitive(device):
 
 
 def test_new_shapes_types_and_scales_compile_nothing(device, monkeypatch):
-    for variant in VARIANTS:
+    for variant in Arithmetic.IN_F32, Arithmetic.IN_F64:
         device._program(variant)
     monkeypatch.setattr(device, "_build", None)
     for n, dtype in (5, "f16"), (700, "s8"), (31, "f64"):
@@ -189,9 +267,11 @@ def test_a_dlpack_producer_is_told_the_stream_and_orders_its_work(device):
     parts, producer, consumer = _parts(), device.stream(), device.stream()
     concat, srcs = _concat(device, parts), [put(device, part) for part in parts]
     joined, copy = device.allocate(concat.pd.dst), _concat(device, [np.hstack(parts)])
-    _keep_busy(device, producer)
-    tensor = _Tensor(concat.execute(srcs, joined, stream=producer))
-    back = device.download(copy.execute([tensor], stream=consumer), stream=consumer)
+    tensor, seen = _Tensor(joined), device.allocate(concat.pd.dst)
+    with held_back(device, producer):
+        concat.execute(srcs, joined, stream=producer)
+        copy.execute([tensor], seen, stream=consumer)
+    back = device.download(seen, stream=consumer)
     consumer.wait()
     assert tensor.streams == [consumer.handle]
     model.assert_same(np.asarray(back), np.hstack(parts))

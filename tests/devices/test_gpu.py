@@ -1,7 +1,8 @@
-"""What only a GPU can show: graph replay, and exchange with PyTorch, CuPy and JAX."""
+"""What CUDA alone has: contexts, graph replay, and exchange with PyTorch, CuPy and JAX."""
 
 import contextlib
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,18 +11,10 @@ import primitives
 from memory import Memory, MemoryDesc, Quantization
 from primitives import ConcatDesc
 from tests import model
-from tests.devices.support import columns, get, lacking, need, put, relaid
+from tests.devices.support import columns, get, need, put, relaid
 
 #: Some tens of milliseconds, so that the host gets well ahead of a stream.
 _SLEEP_CYCLES = 100_000_000
-
-
-@pytest.fixture
-def torch(cuda):
-    torch = need("torch")
-    if not torch.cuda.is_available():
-        lacking("torch", "this PyTorch has no CUDA")
-    return torch
 
 
 class _Graph:
@@ -94,6 +87,34 @@ def test_a_graph_keeps_its_temporary(cuda):
         graph.stream.wait()
         model.assert_same(get(cuda, square), expected)
     assert not get(cuda, bystander).any()
+
+
+def test_other_work_does_not_ruin_a_capture(cuda):
+    concat, graph, other = columns(64, [3, 256]).init(cuda).build(), _Graph(cuda), cuda.stream()
+    values = _values(concat.pd.op, 0)
+    srcs, dst = [put(cuda, x) for x in values], cuda.allocate(concat.pd.dst)
+    concat.execute(srcs, stream=other)
+    with graph.capture() as stream:
+        concat.execute(srcs, stream=other)  # It allocates, queries an event, and may free.
+        concat.execute(srcs, dst, stream=stream)
+    graph.replay()
+    graph.stream.wait()
+    model.assert_same(get(cuda, dst), np.hstack(values))
+
+
+def test_a_thread_keeps_its_context_and_its_capture_mode(cuda):
+    driver = need("cuda", "cuda.bindings.driver")
+    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+
+    def use_the_engine():
+        x = put(cuda, np.arange(6))
+        assert get(cuda, primitives.concatenate([x, x])).tolist() == [*range(6)] * 2
+        with pytest.raises(MemoryError):
+            cuda.allocate(MemoryDesc((2**60,), "u8"))
+        return int(driver.cuCtxGetCurrent()[1]), driver.cuThreadExchangeStreamCaptureMode(mode)[1]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(use_the_engine).result() == (0, mode)
 
 
 def test_a_stream_may_be_given_by_its_handle(cuda):

@@ -208,11 +208,11 @@ def test_the_host_notices_a_misaligned_access(host, width, side):
     plan = ReorderDesc(desc, desc).init("reference").plan
     (launch,) = launches(plan, [0, 0], host.capacities)
     buffers = [Memory(MemoryDesc((64,), "u8")) for _ in range(2)]
-    addresses = np.array([buffer.ptr for buffer in buffers], np.uint64)
+    addresses = [buffer.ptr for buffer in buffers]
     addresses[side] += width // 2
     program = host._program(Arithmetic.NO_ARITHMETIC)
     with pytest.raises(AssertionError, match="misaligned"):
-        host._launch(program, launch.filled(addresses), launch.blocks, None)
+        host._launcher(program, launch.filled(addresses), launch.blocks, None)()
 
 
 def test_conformance(device):

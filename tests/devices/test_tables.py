@@ -75,7 +75,7 @@ def test_short_rows_share_wide_units():
 )
 def test_launches_are_as_few_and_as_small_as_can_be(sources, sizes):
     op = ConcatDesc([MemoryDesc((1, 128), "f32")] * sources, 0)
-    assert [launch.table.nbytes for launch in _launches(op)] == sizes
+    assert [8 * len(launch.table) for launch in _launches(op)] == sizes
 
 
 def test_layouts_types_and_padding_share_one_launch():

@@ -6,14 +6,15 @@ import abc
 import atexit
 import functools
 import os
-from collections.abc import Callable, Iterable, Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from memory import Memory, MemoryDesc
 from memory.common.checks import Array
-from memory.interop.buffers import FENCES, HOST, DeviceBuffer, address_of, allocate
+from memory.interop.buffers import DOWNLOADS, FENCES, HOST, DeviceBuffer, address_of, allocate
 from primitives.engine import Engine, check_transfer
 from primitives.engine.stream import Stream
 from primitives.engines.device.source import Arithmetic, kernel_source
@@ -37,19 +38,19 @@ class Backend(Engine):
     capacities: ClassVar[Sequence[int]]
 
     def __init__(self, index: int) -> None:
+        self.device = f"{self.name}:{index}"  # First, since the host has no index but 0.
         super().__init__(index)
-        self.device = f"{self.name}:{index}"
         self._ledger = Ledger()
         self._default = self._default_stream()
+        self._default._key = None
         # For what must be ready at once, without waiting behind the caller's work.
         self._private = self._new_stream()
         self._programs: dict[tuple[Arithmetic, bool], Any] = {}
         self._faults: dict[Any, DeviceBuffer] = {}
-        self._captured: dict[int, Allocation] = {}
         self._resident = functools.lru_cache(_RESIDENT_QUANT_PARAMS)(self._make_resident)
         FENCES.setdefault(self.device, self._fence)
-        # The interpreter frees all buffers as it ends.
-        atexit.register(self._ledger.drain)
+        DOWNLOADS.setdefault(self.device, self._download_bytes)
+        atexit.register(self._ledger.close)
         os.register_at_fork(after_in_child=self._ledger.disown)
 
     def stream(self, native: Any = None) -> DeviceStream:
@@ -63,6 +64,9 @@ class Backend(Engine):
         if not isinstance(desc, MemoryDesc):
             raise TypeError(f"desc must be a MemoryDesc, not {type(desc).__name__}")
         return Memory._of(desc, self._buffer(desc.nbytes, zeroed))
+
+    def _allocate_unzeroed(self, desc: MemoryDesc) -> Memory:
+        return self.allocate(desc, zeroed=False)
 
     def upload(
         self, memory: Memory, dst: Memory | None = None, *, stream: Stream | None = None
@@ -80,6 +84,10 @@ class Backend(Engine):
             dst = Memory._of(memory.desc, allocate(memory.buffer.nbytes, zeroed=False))
         return self._transfer(memory, dst, stream)
 
+    def _download_bytes(self, buffer: DeviceBuffer) -> Array:
+        copy: Array = self.download(Memory(MemoryDesc((buffer.nbytes,), "u8"), buffer)).buffer
+        return copy
+
     def _own(self, stream: Stream | None) -> DeviceStream:
         if stream is None:
             return self._default
@@ -92,35 +100,15 @@ class Backend(Engine):
             )
         return stream
 
-    def _enqueue(
-        self, stream: Stream | None, work: Callable[[DeviceStream], None], held: Iterable[Any]
-    ) -> None:
-        """Do `work` in its turn, and keep the buffers `held` alive until it has ended."""
-        queue = self._own(stream)
-        if queue._is_capturing:
-            # A graph may be replayed at any time, and its owner cannot reach our temporaries.
-            owners = [buffer.owner for buffer in held if isinstance(buffer, DeviceBuffer)]
-            self._captured |= {own.ptr: own for own in owners if isinstance(own, Allocation)}
-            work(queue)
-            return
-        key = None if stream is None else queue.handle
-        self._ledger.release()
-        queue._follow(self._ledger.before(key))
-        try:
-            work(queue)
-        finally:
-            self._ledger.enter(key, queue, held)
-
     def _finish(self, stream: Stream | None) -> None:
         if not (queue := self._own(stream))._is_capturing:
             queue.wait()
 
     def _transfer(self, memory: Memory, dst: Memory, stream: Stream | None) -> Memory:
-        def copy(queue: DeviceStream) -> None:
-            if nbytes := memory.buffer.nbytes:
-                self._copy(dst.buffer, memory.buffer, nbytes, queue)
-
-        self._enqueue(stream, copy, (memory.buffer, dst.buffer))
+        queue, nbytes = self._own(stream), memory.buffer.nbytes
+        copy = functools.partial(self._copy, dst.buffer, memory.buffer, nbytes, queue)
+        self._ledger.release_if_due()
+        queue._enqueue([copy] if nbytes else [], (memory.buffer, dst.buffer))
         if stream is None:
             self._default.wait()
         return dst
@@ -144,8 +132,8 @@ class Backend(Engine):
             self._programs.setdefault(key, self._build(source))
         return self._programs[key]
 
-    def _report_at_wait(self, stream: DeviceStream) -> int:
-        """The address at which a kernel leaves a bad index, which the stream's next wait raises."""
+    def _report_at_wait(self, stream: DeviceStream) -> tuple[int, Callable[[], None]]:
+        """Where a kernel leaves a bad index, and a step that has the next wait raise it."""
         if stream.handle not in self._faults:
             self._faults.setdefault(stream.handle, self._buffer(16, True))
         fault = self._faults[stream.handle]
@@ -160,8 +148,7 @@ class Backend(Engine):
                 place, size = words[:1].view(np.uint32).tolist()
                 raise bad_index(place - 1, int(words[1]), size)
 
-        self._ledger.checks[stream.handle] = check
-        return fault.ptr
+        return fault.ptr, functools.partial(self._ledger.checks.__setitem__, stream.handle, check)
 
     @abc.abstractmethod
     def _default_stream(self) -> DeviceStream:
@@ -189,11 +176,13 @@ class Backend(Engine):
 
     @abc.abstractmethod
     def _build(self, source: str) -> Any:
-        """The compiled kernel, in whatever form `_launch` takes."""
+        """The compiled kernel, in whatever form `_launcher` takes."""
 
     @abc.abstractmethod
-    def _launch(self, program: Any, table: Array, blocks: int, on: DeviceStream) -> None:
-        """Enqueue the entry point for the table's size, with the table by value."""
+    def _launcher(
+        self, program: Any, table: array[int], blocks: int, on: DeviceStream
+    ) -> Callable[[], object]:
+        """A step that enqueues the entry point for the table's size, with the table by value."""
 
 
 def pointer(buffer: Array | DeviceBuffer) -> int:

@@ -5,32 +5,41 @@ Experimental. It compiles, and shares its kernel with the SYCL engine, but has n
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cuda.bindings import driver, nvrtc
 
 from memory.common.checks import Array, integer
-from memory.interop.buffers import DeviceBuffer, address_of
+from memory.interop.buffers import DeviceBuffer
 from primitives.engines.device.backend import Allocation, pointer
 from primitives.engines.device.engine import DeviceEngine
 from primitives.engines.device.source import THREADS, entry_point
-from primitives.engines.device.streams import DeviceStream, Ledger
+from primitives.engines.device.streams import DeviceStream, Ledger, Steps
 from primitives.errors import EngineUnavailable
 
 _LEGACY_STREAM, _NO_ORDER = 1, -1
-_INSTALL = "Install NVIDIA's driver for CUDA {}, on a machine that has such a GPU"
+_OPTIONS = ("--fmad=false",)
+_RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+_NOT_READY = driver.CUresult.CUDA_ERROR_NOT_READY
+#: The first that take a table of 32 KB as a parameter.
+_OLDEST_ARCHITECTURE, _OLDEST_DRIVER = 70, 12010
+_USE_CUDA_12 = "pip uninstall nvidia-cuda-nvrtc, and pip install 'tensor-primitives[cuda12]'"
+
+
+def _failure(function: Callable[..., Any], status: Any) -> Exception:
+    kind = MemoryError if status.name.endswith("OUT_OF_MEMORY") else RuntimeError
+    return kind(f"{function.__name__} failed with {status.name}")
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """The result of a call into the driver or NVRTC, which return their status first."""
     status, *results = function(*arguments)
     if status:
-        kind = MemoryError if status.name.endswith("OUT_OF_MEMORY") else RuntimeError
-        raise kind(f"{function.__name__} failed with {status.name}")
+        raise _failure(function, status)
     return results[0] if results else None
 
 
@@ -38,7 +47,7 @@ def compile_cubin(source: str, architecture: int, *options: str) -> tuple[bytes,
     """The machine code for `sm_<architecture>`, and the compiler's log. It needs no driver."""
     program = _call(nvrtc.nvrtcCreateProgram, source.encode(), b"primitives.cu", 0, [], [])
     try:
-        flags = [f"--gpu-architecture=sm_{architecture}", "--fmad=false", *options]
+        flags = [f"--gpu-architecture=sm_{architecture}", *_OPTIONS, *options]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
         log = bytearray(_call(nvrtc.nvrtcGetProgramLogSize, program))
         _call(nvrtc.nvrtcGetProgramLog, program, log)
@@ -52,35 +61,66 @@ def compile_cubin(source: str, architecture: int, *options: str) -> tuple[bytes,
         _call(nvrtc.nvrtcDestroyProgram, program)
 
 
+def _start_driver(nvrtc_major: int) -> None:
+    least = max(1000 * nvrtc_major, _OLDEST_DRIVER)
+    advice = f"Install NVIDIA's driver for CUDA {_release(least)} or later"
+    try:
+        # With no driver this raises, and with no GPU it returns a status.
+        _call(driver.cuInit, 0)
+    except RuntimeError as error:
+        raise EngineUnavailable(
+            f"engine 'cuda' cannot start ({error}). {advice}, on a machine that has such a GPU"
+        ) from error
+    if (version := _call(driver.cuDriverGetVersion)) < least:
+        advice += f"; or {_USE_CUDA_12}" if version >= _OLDEST_DRIVER else ""
+        raise EngineUnavailable(
+            f"engine 'cuda' has a driver for CUDA {_release(version)}. {advice}"
+        )
+
+
+def _release(version: int) -> str:
+    return f"{version // 1000}.{version % 1000 // 10}"
+
+
+def _require_target(architecture: int, index: int) -> None:
+    """Refuse now what NVRTC would refuse at the first build."""
+    targets = _call(nvrtc.nvrtcGetSupportedArchs)
+    if architecture < _OLDEST_ARCHITECTURE:
+        reason = f"but the kernel needs sm_{_OLDEST_ARCHITECTURE} or later"
+    elif architecture not in targets:
+        newer = "pip install --upgrade 'tensor-primitives[cuda]' nvidia-cuda-nvrtc"
+        remedy = _USE_CUDA_12 if architecture < min(targets) else newer
+        reason = "which NVRTC {1}.{2} cannot target. Run ".format(*nvrtc.nvrtcVersion()) + remedy
+    else:
+        return
+    raise EngineUnavailable(f"engine 'cuda': device {index} is sm_{architecture}, {reason}")
+
+
 class _Context:
     """A device's primary context, which PyTorch, CuPy and JAX use too."""
 
     def __init__(self, device: Any) -> None:
         self.handle = _call(driver.cuDevicePrimaryCtxRetain, device)
 
-    @contextlib.contextmanager
-    def _current(self) -> Iterator[None]:
+        #: The engine's memory that a graph uses. Nothing tells when a graph dies.
+        self.captured: dict[int, Allocation] = {}
+
+    def within(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function` in this context, and leave the thread's own as it was."""
+        if status := driver.cuCtxPushCurrent(self.handle)[0]:
+            raise _failure(driver.cuCtxPushCurrent, status)
         # In the default mode, an allocation or a query would ruin any capture in progress.
-        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        _call(driver.cuCtxPushCurrent, self.handle)
+        status, mode = driver.cuThreadExchangeStreamCaptureMode(_RELAXED)
         try:
-            mode = _call(driver.cuThreadExchangeStreamCaptureMode, relaxed)
-            try:
-                yield
-            finally:
-                driver.cuThreadExchangeStreamCaptureMode(mode)
+            return function(*arguments)
         finally:
+            if not status:
+                driver.cuThreadExchangeStreamCaptureMode(mode)
             driver.cuCtxPopCurrent()
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call the driver, and leave the thread's context as it was."""
-        with self._current():
-            return _call(function, *arguments)
-
-    def status(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The same, for a call whose status is its result."""
-        with self._current():
-            return function(*arguments)[0]
+        """The result of one of the driver's functions."""
+        return self.within(_call, function, *arguments)
 
 
 class _Owned:
@@ -88,14 +128,13 @@ class _Owned:
 
     def __init__(self, context: _Context, handle: Any, destroy: Callable[..., Any]) -> None:
         self.context, self.handle = context, handle
-        weakref.finalize(self, context.status, destroy, handle).atexit = False
+        weakref.finalize(self, context.within, destroy, handle).atexit = False
 
 
 class _Event(_Owned):
     def has_passed(self) -> bool:
         # After a fault nothing runs any more. `wait` is what reports it.
-        status = self.context.status(driver.cuEventQuery, self.handle)
-        return bool(status != driver.CUresult.CUDA_ERROR_NOT_READY)
+        return bool(self.context.within(driver.cuEventQuery, self.handle)[0] != _NOT_READY)
 
     def wait(self) -> None:
         self.context.call(driver.cuEventSynchronize, self.handle)
@@ -108,24 +147,56 @@ class CudaStream(DeviceStream):
         self, device: str, handle: int, ledger: Ledger, context: _Context, owner: object
     ) -> None:
         super().__init__(device, handle, ledger)
-        self._context, self._owner = context, owner
+        self._context, self._owner, self._native = context, owner, driver.CUstream(handle)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, self.handle
 
+    def _enqueue(self, steps: Steps, held: Sequence[object]) -> None:
+        # The path of every call. It spells out `within`, since no step needs the relaxed mode.
+        if status := driver.cuCtxPushCurrent(self._context.handle)[0]:
+            raise _failure(driver.cuCtxPushCurrent, status)
+        try:
+            if self.handle != _LEGACY_STREAM:  # That one cannot be captured.
+                status, is_capturing = driver.cuStreamIsCapturing(self._native)
+                if status:
+                    raise _failure(driver.cuStreamIsCapturing, status)
+                if is_capturing:
+                    return self._capture(steps, held)
+            self._ledger.run(self, steps, held)
+        finally:
+            driver.cuCtxPopCurrent()
+
+    def _capture(self, steps: Steps, held: Sequence[object]) -> None:
+        # A graph may be replayed at any time, and its owner cannot reach our temporaries.
+        owners = [buffer.owner for buffer in held if isinstance(buffer, DeviceBuffer)]
+        self._context.captured |= {own.ptr: own for own in owners if isinstance(own, Allocation)}
+        for step in steps:
+            step()
+
     @property
     def _is_capturing(self) -> bool:
-        return bool(self._context.call(driver.cuStreamIsCapturing, self.handle))
+        return bool(self._context.call(driver.cuStreamIsCapturing, self._native))
+
+    def _synchronize(self) -> None:
+        self._context.call(driver.cuStreamSynchronize, self._native)
+
+    # The ledger calls these two, with the context current.
 
     def _follow(self, events: Sequence[_Event]) -> None:
         for event in events:
-            self._context.call(driver.cuStreamWaitEvent, self.handle, event.handle, 0)
+            _call(driver.cuStreamWaitEvent, self._native, event.handle, 0)
 
-    def _record(self) -> _Event:
-        context, flags = self._context, int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
-        event = _Event(context, context.call(driver.cuEventCreate, flags), driver.cuEventDestroy)
-        context.call(driver.cuEventRecord, event.handle, self.handle)
+    def _record(self, spare: _Event | None) -> _Event:
+        event = spare or self._new_event()
+        if status := driver.cuEventRecord(event.handle, self._native)[0]:
+            raise _failure(driver.cuEventRecord, status)
         return event
+
+    def _new_event(self) -> _Event:
+        flags = int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        handle = self._context.call(driver.cuEventCreate, flags)
+        return _Event(self._context, handle, driver.cuEventDestroy)
 
 
 class CudaEngine(DeviceEngine):
@@ -137,17 +208,10 @@ class CudaEngine(DeviceEngine):
 
     def __init__(self, index: int = 0) -> None:
         try:
-            _, needed, _ = nvrtc.nvrtcVersion()
+            _, nvrtc_major, _ = nvrtc.nvrtcVersion()
         except RuntimeError as error:
             raise ImportError(f"NVRTC is missing: {error}") from error
-        try:
-            # With no driver this raises, and with no GPU it returns a status.
-            _call(driver.cuInit, 0)
-            if (version := _call(driver.cuDriverGetVersion) // 1000) < needed:
-                raise RuntimeError(f"the driver is for CUDA {version}")
-        except RuntimeError as error:
-            advice = _INSTALL.format(needed)
-            raise EngineUnavailable(f"engine 'cuda' cannot start ({error}). {advice}") from error
+        _start_driver(nvrtc_major)
         if index >= (count := _call(driver.cuDeviceGetCount)):
             raise EngineUnavailable(f"engine 'cuda' has {count} devices, so no device {index}")
         device, attributes = _call(driver.cuDeviceGet, index), driver.CUdevice_attribute
@@ -158,7 +222,9 @@ class CudaEngine(DeviceEngine):
                 attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
             )
         )
-        self._architecture, self._context = 10 * major + minor, _Context(device)
+        self._architecture = 10 * major + minor
+        _require_target(self._architecture, index)
+        self._context = _Context(device)
         super().__init__(index)
 
     def _stream(self, handle: int, owner: object) -> CudaStream:
@@ -189,7 +255,7 @@ class CudaEngine(DeviceEngine):
             stream = self._default if consumer is None else self._wrap(consumer)
             # A graph cannot wait for work outside it.
             if not stream._is_capturing:
-                stream._follow(self._ledger.latest())
+                self._context.within(self._ledger.fence, stream)
 
     def _allocate(self, nbytes: int, zeroed: bool) -> Allocation:
         context = self._context
@@ -212,8 +278,18 @@ class CudaEngine(DeviceEngine):
             for size in self.capacities
         }
 
-    def _launch(self, program: dict[int, Any], table: Array, blocks: int, on: DeviceStream) -> None:
-        parameters = (ctypes.c_void_p * 1)(address_of(table))
-        grid, block, shared = (blocks, 1, 1), (THREADS, 1, 1), 0
-        arguments = *grid, *block, shared, on.handle, ctypes.addressof(parameters), 0
-        self._context.call(driver.cuLaunchKernel, program[table.nbytes], *arguments)
+    def _launcher(
+        self, program: dict[int, Any], table: array[int], blocks: int, on: Any
+    ) -> Callable[[], object]:
+        address, words = table.buffer_info()
+        function, stream, parameter = program[8 * words], on._native, ctypes.c_void_p(address)
+        parameters = ctypes.addressof(parameter)
+
+        def launch(_alive: object = (table, parameter)) -> None:
+            (status,) = driver.cuLaunchKernel(
+                function, blocks, 1, 1, THREADS, 1, 1, 0, stream, parameters, 0
+            )
+            if status:
+                raise _failure(driver.cuLaunchKernel, status)
+
+        return launch

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+from array import array
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +13,16 @@ from memory import Memory, MemoryDesc
 from memory.common.checks import Array
 from memory.geometry.footprints import reach
 from primitives.engine import Call, Kernel
+from primitives.engine.stream import Stream
 from primitives.engines.device.backend import Backend
 from primitives.engines.device.source import WIDEST
-from primitives.engines.device.streams import DeviceStream
-from primitives.engines.device.tables import launches, pack_quant_params
+from primitives.engines.device.streams import DeviceStream, Steps
+from primitives.engines.device.tables import Launch, launches, pack_quant_params
 from primitives.plan import Plan
 from primitives.plan.check import quant_columns
 from primitives.plan.indexing import INDICES, MOVED
 
-_KEPT_ALIGNMENTS = 16
+_KEPT_ALIGNMENTS, _KEPT_QUANT_PARAMS = 16, 256
 
 
 class DeviceEngine(Backend):
@@ -39,43 +42,95 @@ class DeviceKernel(Kernel):
     def __init__(self, engine: Backend, plan: Plan) -> None:
         self._engine, self._plan = engine, plan
         self._reaches, self._columns = _reaches(plan), quant_columns(plan)
+        self._parameters = [
+            (desc._structure, *desc.reach, i >= len(plan.srcs))
+            for i, desc in enumerate(plan.srcs + plan.dsts)
+        ]
         self._launches = functools.lru_cache(_KEPT_ALIGNMENTS)(
-            functools.partial(launches, plan, capacities=engine.capacities)
+            functools.partial(_built_launches, engine, plan)
         )
-        self._aligned = self._launches(bytes(len(plan.srcs) + len(plan.dsts)), needs_f64=False)
-        for launch in self._aligned:
-            engine._program(launch.variant, launch.fault is not None)
+        self._aligned = [x for _, x in self._launches(bytes(len(self._parameters)), False)]
 
     def run(self, call: Call) -> None:
         self.bind(call)()
 
     def bind(self, call: Call) -> Callable[[], None]:
-        engine, memories = self._engine, [*call.srcs, *call.dsts]
+        stream, memories = self._engine._own(call.stream), [*call.srcs, *call.dsts]
         self._check(call, memories)
-        origins = np.array([memory.origin for memory in memories], np.uint64)
-        phases = origins % WIDEST
-        extreme = bool(self._columns) and _may_lose_multiplier(call.operands)
-        found = self._launches(phases.astype(np.uint8).tobytes(), needs_f64=extreme)
-        held = [memory.buffer for memory in memories]
+        origins = [memory.origin for memory in memories]
+        work = self._work(memories, origins, call.operands, stream)
+        return functools.partial(stream._enqueue, *work)
 
-        address, quant_params = 0, np.empty(0, np.uint64)
-        if self._columns and call.operands is not None:
-            quant_params = pack_quant_params(call.operands[:, : self._columns])
-            if any(launch.reads_quant_params for launch in found):
-                held.append(engine._resident(quant_params.tobytes()))
-                address = held[-1].ptr
-        inputs = np.concatenate([origins - phases, np.array([address], np.uint64), quant_params])
-        ready = [
-            (engine._program(x.variant, x.fault is not None), x.filled(inputs), x) for x in found
-        ]
+    def _try_run(self, srcs: Any, dsts: Any, scratchpad: Any, quant_params: Array | None) -> bool:
+        return self._try_enqueue(srcs, dsts, scratchpad, quant_params, self._engine._default)
 
-        def launch(stream: DeviceStream) -> None:
-            for program, table, x in ready:
-                if x.fault is not None:
-                    table[x.fault] = engine._report_at_wait(stream)
-                engine._launch(program, table, x.blocks, stream)
+    def _try_enqueue(
+        self, srcs: Any, dsts: Any, scratchpad: Any, quant_params: Array | None, stream: Stream
+    ) -> bool:
+        srcs = srcs if type(srcs) in (list, tuple) else (srcs,)
+        memories = (*srcs, *dsts) if type(dsts) in (list, tuple) else (*srcs, dsts)
+        if (
+            scratchpad is not None
+            or len(srcs) != len(self._plan.srcs)
+            or len(memories) != len(self._parameters)
+            or (origins := self._origins_if_plain(memories)) is None
+        ):
+            return False
+        queue = self._engine._own(stream)
+        queue._enqueue(*self._work(memories, origins, quant_params, queue))
+        return True
 
-        return functools.partial(engine._enqueue, call.stream, launch, held)
+    def _origins_if_plain(self, memories: Sequence[Any]) -> list[int] | None:
+        """None unless each is a `Memory` as described, well apart from every destination."""
+        device, origins, spans = self._engine.device, [], []
+        for i, (structure, first, end, is_written) in enumerate(self._parameters):
+            x = memories[i]
+            if type(x) is not Memory or x.device != device or x.desc._structure != structure:
+                return None
+            if is_written and x.buffer.readonly:
+                return None
+            if x._guard:
+                x._guard()
+            origins.append(origin := x.origin)
+            spans.append((origin + first, origin + end, is_written))
+        spans.sort()
+        touched = written = 0
+        for first, end, is_written in spans:
+            if first < (touched if is_written else written):
+                return None
+            touched, written = end if end > touched else touched, end if is_written else written
+        return origins
+
+    def _work(
+        self,
+        memories: Sequence[Memory],
+        origins: list[int],
+        operands: Array | None,
+        stream: DeviceStream,
+    ) -> tuple[Steps, list[object]]:
+        """The steps of a call, and what they need alive."""
+        engine, needs_f64, packed = self._engine, False, b""
+        inputs: list[int] | array[int] = origins
+        if self._columns:
+            if operands is None or operands.shape[1] < self._columns:
+                given = 0 if operands is None else operands.shape[1]
+                raise ValueError(f"the plan reads {self._columns} columns of operands, not {given}")
+            needs_f64, packed = _prepared(np.asarray(operands, np.float64).tobytes(), self._columns)
+            inputs = array("Q", [*origins, 0])
+            inputs.frombytes(packed)
+        engine._ledger.release_if_due()
+        held: list[object] = [memory.buffer for memory in memories]
+        steps: list[Callable[[], object]] = []
+        for program, x in self._launches(bytes([at % WIDEST for at in origins]), needs_f64):
+            if x.reads_quant_params:
+                held.append(resident := engine._resident(packed))
+                inputs[len(origins)] = resident.ptr
+            table = x.filled(inputs)
+            if x.fault is not None:
+                table[x.fault], report = engine._report_at_wait(stream)
+                steps.append(report)
+            steps.append(engine._launcher(program, table, x.blocks, stream))
+        return steps, held
 
     def finish(self, call: Call) -> None:
         self._engine._finish(call.stream)
@@ -91,9 +146,6 @@ class DeviceKernel(Kernel):
                 f"the plan takes {len(plan.srcs)} sources and {len(plan.dsts)} destinations, "
                 f"not {sources} and {len(call.dsts)}"
             )
-        columns = 0 if call.operands is None else call.operands.shape[1]
-        if columns < self._columns:
-            raise ValueError(f"the plan reads {self._columns} columns of operands, not {columns}")
         for i, (first, end) in self._reaches.items():
             memory = memories[i]
             start = memory.origin - memory.ptr
@@ -112,10 +164,22 @@ class DeviceKernel(Kernel):
             raise ValueError(f"{name} {fault}")
 
 
-def _may_lose_multiplier(quant_params: Array | None) -> bool:
-    """Whether the ratio of any two scales comes near the ends of f32's normal range."""
-    sizes = np.abs([1] if quant_params is None else quant_params[0])
-    return bool(sizes.max() * 2.0**-125 > sizes.min())
+def _built_launches(
+    engine: Backend, plan: Plan, phases: bytes, needs_f64: bool
+) -> list[tuple[Any, Launch]]:
+    """Each launch, after its program."""
+    found = launches(plan, phases, engine.capacities, needs_f64)
+    return [(engine._program(x.variant, x.fault is not None), x) for x in found]
+
+
+@functools.lru_cache(_KEPT_QUANT_PARAMS)
+def _prepared(operands: bytes, columns: int) -> tuple[bool, bytes]:
+    """Whether these scales need f64, and the parameters as the tables take them."""
+    quant_params = np.frombuffer(operands).reshape(2, -1)
+    packed, sizes = pack_quant_params(quant_params[:, :columns]), np.abs(quant_params[0])
+    # Whether the ratio of any two scales comes near the ends of f32's normal range.
+    needs_f64 = bool(sizes.max() * 2.0**-125 > sizes.min())
+    return needs_f64, packed.tobytes()
 
 
 def _reaches(plan: Plan) -> dict[int, tuple[int, int]]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import types
-from collections.abc import Sequence
+from array import array
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import dpctl
@@ -15,7 +17,7 @@ from memory.interop.buffers import ALIGNMENT, DeviceBuffer
 from primitives.engines.device.backend import Allocation
 from primitives.engines.device.engine import DeviceEngine
 from primitives.engines.device.source import THREADS, entry_point
-from primitives.engines.device.streams import DeviceStream
+from primitives.engines.device.streams import DeviceStream, Steps
 from primitives.errors import EngineUnavailable
 
 _INSTALL = (
@@ -37,13 +39,19 @@ class _Event(NamedTuple):
 class SyclStream(DeviceStream):
     """A `dpctl.SyclQueue`. Barriers give an order to one that has none."""
 
+    def _enqueue(self, steps: Steps, held: Sequence[object]) -> None:
+        if not self.handle.is_in_order:
+            self.handle.submit_barrier()
+        super()._enqueue(steps, held)
+
+    def _synchronize(self) -> None:
+        self.handle.submit_barrier().wait()
+
     def _follow(self, events: Sequence[_Event]) -> None:
         if events:
             self.handle.submit_barrier([event.native for event in events])
-        if not self.handle.is_in_order:
-            self.handle.submit_barrier()
 
-    def _record(self) -> _Event:
+    def _record(self, spare: object) -> _Event:
         return _Event(self.handle.submit_barrier())
 
 
@@ -88,7 +96,7 @@ class SyclEngine(DeviceEngine):
         if consumer is None:
             self._ledger.drain()
         elif consumer != -1:
-            self._wrap(consumer)._follow(self._ledger.latest())  # type: ignore[arg-type]
+            self._ledger.fence(self._wrap(consumer))
 
     def _allocate(self, nbytes: int, zeroed: bool) -> Allocation:
         try:
@@ -119,8 +127,11 @@ class SyclEngine(DeviceEngine):
             ) from error
         return program.get_sycl_kernel(entry_point(*self.capacities))
 
-    def _launch(self, program: Any, table: Array, blocks: int, on: DeviceStream) -> None:
-        on.handle.submit_async(program, [dpctl.RawKernelArg(table)], [blocks * THREADS], [THREADS])
+    def _launcher(
+        self, program: Any, table: array[int], blocks: int, on: DeviceStream
+    ) -> Callable[[], object]:
+        arguments = [dpctl.RawKernelArg(table.tobytes())], [blocks * THREADS], [THREADS]
+        return functools.partial(on.handle.submit_async, program, *arguments)
 
 
 def _for_dpctl(buffer: Array | DeviceBuffer, stream: DeviceStream) -> Any:

@@ -14,6 +14,7 @@ from __future__ import annotations
 import bisect
 import math
 import struct
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -38,7 +39,7 @@ from primitives.plan.check import quant_columns
 from primitives.plan.indexing import INDICES, MOVED, Indexing
 from primitives.plan.loops import count
 
-_WORD = 4
+_WORD, _ALL_BITS = 4, 2**64 - 1
 _HEADER, _GROUP, _MOVE = TABLE_WORDS * _WORD, GROUP_WORDS * _WORD, MOVE_WORDS * _WORD
 #: SYCL counts a launch's threads in 31 bits.
 _MOST_BLOCKS = 1 << 22
@@ -70,20 +71,20 @@ class Launch(NamedTuple):
     variant: Arithmetic
     blocks: int
     #: In words of 64 bits, as long as the least capacity that holds it.
-    table: Array
-    #: The words to which each call adds one of its inputs, and which.
-    words: Array
-    inputs: Array
+    table: array[int]
+    #: The words that each call fills: the place, one of its inputs, and what is added to that.
+    blanks: list[tuple[int, int, int]]
     #: Whether it reads parameters from the device's memory.
     reads_quant_params: bool
     summary: list[str]
     #: If it is indexed, the word of 64 bits that takes the address for a bad index.
     fault: int | None = None
 
-    def filled(self, inputs: Array) -> Array:
-        """The table for each buffer's base, the parameters' address, and the packed parameters."""
-        table = self.table.copy()
-        table[self.words] += inputs[self.inputs]
+    def filled(self, inputs: Sequence[int]) -> array[int]:
+        """The table for each buffer's origin, the parameters' address, and the packed ones."""
+        table = self.table[:]
+        for word, which, offset in self.blanks:
+            table[word] = (inputs[which] + offset) & _ALL_BITS
         return table
 
 
@@ -117,7 +118,7 @@ def launches(
         else:
             nests += found.nests()
     direct = [move for nest in nests for move in direct_moves(nest)]
-    sizes = capacities, len(phases), quant_columns(plan)
+    sizes = capacities, phases, quant_columns(plan)
     made = [_encode(groups, *sizes) for groups in _packed(staged, direct, room)]
     if plan.indexing and plan.indexing.count:
         made += _indexed(plan.indexing, moved, phases[INDICES], room, sizes)
@@ -129,7 +130,7 @@ def _indexed(
     nests: list[DeviceNest],
     phase: int,
     room: int,
-    sizes: tuple[Sequence[int], int, int],
+    sizes: tuple[Sequence[int], Sequence[int], int],
 ) -> Iterator[Launch]:
     """Each launch has some moves of a slice, for every index. With none, it only checks those."""
     count, stride, dtype, size, skips, walks = indexing
@@ -203,7 +204,7 @@ def _chunks(moves: Iterable[Move]) -> int:
 def _encode(
     groups: list[Group],
     capacities: Sequence[int],
-    buffers: int,
+    phases: Sequence[int],
     columns: int,
     indexing: bytes = b"",
     chunks: int = 0,
@@ -213,7 +214,7 @@ def _encode(
     tail_at = body_at + _MOVE * sum([len(group.moves) for group in groups])
     places: dict[Shape, int] = {}
     inputs: dict[int, int] = {}
-    blocks = 0
+    blocks, buffers = 0, len(phases)
     for group in groups:
         moves, chunk = group.moves, 0
         counts = len(moves), chunks or _chunks(group.filling), chunks or _chunks(moves)
@@ -235,7 +236,7 @@ def _encode(
         head[4:8], inputs[start // 8] = struct.pack("<I", start // _WORD), INDICES
     data = head + body + tail + indexing
     capacity = capacities[bisect.bisect_left(capacities, len(data))]
-    table = np.frombuffer(data.ljust(capacity, b"\0"), np.uint64)
+    table = array("Q", data.ljust(capacity, b"\0"))
     for shape, place in places.items():
         for at, column, in_f64, by_address in shape.quant_params:
             word, packed_at = (place + at) // 8, 2 * column if in_f64 else 2 * columns + column
@@ -243,14 +244,15 @@ def _encode(
                 table[word], inputs[word] = 8 * packed_at, buffers
             else:
                 inputs |= {word + i: buffers + 1 + packed_at + i for i in range(1 + in_f64)}
+    # An offset in the table counts from the aligned address below its buffer's origin.
+    blanks = [(at, i, table[at] - (phases[i] if i < buffers else 0)) for at, i in inputs.items()]
     return Launch(
         VARIANTS[
             bisect.bisect_left(VARIANTS, max([shape.arithmetic for shape in places], default=0))
         ],
         blocks,
         table,
-        np.array(list(inputs), np.intp),
-        np.array(list(inputs.values()), np.intp),
+        blanks,
         buffers in inputs.values(),
         list(map(str, groups)),
         start // 8 + 2 if indexing else None,
