@@ -158,6 +158,16 @@ def test_large_calls_are_ours_and_small_ones_are_not(layout, dtype, declined):
     assert len(declined) == 1
 
 
+@pytest.mark.parametrize(
+    ("count", "mebibytes", "is_ours"), [(2, 111, False), (2, 112, True), (64, 16, False)]
+)
+def test_on_a_gpu_only_far_larger_calls_are_ours(count, mebibytes, is_ours, monkeypatch):
+    tensors = [torch.empty(mebibytes << 18, device="meta")] * count
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True, raising=False)
+    monkeypatch.setattr(routing, "_cat_eagerly", lambda *_: X)
+    assert (cat(tensors) is X) == is_ours
+
+
 X, Y = values(2, 3), values(2, 3, seed=1)
 
 

@@ -22,6 +22,9 @@ from primitives.integrations.torch.rules import DTYPES, result_of
 
 # A call costs us more than it costs PyTorch, and so does each tensor. Below this, that decides.
 _CALL_BYTES, _TENSOR_BYTES = 512 << 10, 16 << 10
+# On a GPU they cost the host 130 us and 10 us. An H100 copies this much in those times, so a kernel
+# that is twice as fast as PyTorch's pays them back from here on.
+_GPU_CALL_BYTES, _GPU_TENSOR_BYTES = 192 << 20, 16 << 20
 
 _CLASSES = Tensor, torch.nn.Parameter
 
@@ -91,15 +94,17 @@ def _is_large(tensors: Sequence[Tensor]) -> bool:
     """Whether these are tensors, of no subclass, that are worth a call of ours."""
     if type(tensors) not in (list, tuple) or not tensors:
         return False
-    spare = -_CALL_BYTES
+    nbytes = 0
     try:
         for x in tensors:
             if type(x) not in _CLASSES:
                 return False
-            spare += x.nbytes - _TENSOR_BYTES
+            nbytes += x.nbytes
     except RuntimeError:  # A sparse tensor has no nbytes.
         return False
-    return spare >= 0
+    if nbytes < _CALL_BYTES + len(tensors) * _TENSOR_BYTES:
+        return False
+    return not x.is_cuda or nbytes >= _GPU_CALL_BYTES + len(tensors) * _GPU_TENSOR_BYTES
 
 
 def _are_plain(tensors: Sequence[Tensor]) -> bool:
