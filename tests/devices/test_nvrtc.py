@@ -4,8 +4,11 @@ import re
 
 import pytest
 
-from primitives.engines.device.source import VARIANTS, entry_point, kernel_source
+from primitives.engines.device.source import THREADS, VARIANTS, Arithmetic, entry_point, kernel_source
 from tests.devices.support import need
+
+#: The registers of a multiprocessor.
+_REGISTERS = 65536
 
 
 @pytest.fixture(scope="module")
@@ -15,16 +18,19 @@ def module():
 
 @pytest.mark.parametrize(("architecture", "indexed"), [(80, False), (90, False), (90, True)])
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
-def test_every_kernel_builds_with_no_spills(module, variant, architecture, indexed):
+def test_every_kernel_fits_its_registers_with_no_spills(module, variant, architecture, indexed):
     capacities = module.CudaEngine.capacities
     source = kernel_source(variant, capacities, indexed)
     # A build from NVRTC's cache would come with no report.
-    cubin, log = module.compile_cubin(source, architecture, "--ptxas-options=-v", "--no-cache")
+    uncached = ["--no-cache"] * (module.nvrtc.nvrtcVersion()[1:] >= (12, 9))
+    cubin, log = module.compile_cubin(source, architecture, "--ptxas-options=-v", *uncached)
     frames = re.findall(
         r"properties for (\w+)\n.* (\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes",
         log,
     )
     assert sorted(frames) == sorted((entry_point(size), "0", "0", "0") for size in capacities)
+    registers = max(map(int, re.findall(r"Used (\d+) registers", log)))
+    assert _REGISTERS // (THREADS * registers) >= (4 if variant < Arithmetic.IN_F64 else 2)
     assert cubin.startswith(b"\x7fELF")
     assert "warning" not in log
 

@@ -1,14 +1,49 @@
 // Conversions of the elements within units. Types are arguments and the same for a whole warp,
 // so decoders and encoders add up instead of multiplying.
+//
+// One unit is converted at a time, which spares registers, and four of its elements at once, which
+// spares choices. Where it has fewer, the others are junk that is never stored.
 
-DEVICE u64 take(Unit* unit, u32 size) {
-  const u32 low = roll(unit, min(size, 4u), 0);
-  return join(low, size == 8 ? roll(unit, 4, 0) : 0);
+// Takes four elements from the bottom of a unit. Their higher bytes are not cleared.
+DEVICE void take_u32(u32* codes, Unit* in, u32 size) {
+  if (size == 4) {
+    EACH(u) codes[u] = roll(in, 4, 0);
+  } else if (size == 2) {
+    EACH(u) codes[u] = u % 2 ? roll(in, 4, 0) >> 16 : in->x;
+  } else {
+    EACH(u) codes[u] = byte_of(in->x, u);
+    roll(in, 4, 0);
+  }
 }
 
-DEVICE void give(Unit* unit, u32 size, u64 code) {
-  roll(unit, min(size, 4u), code);
-  if (size == 8) roll(unit, 4, code >> 32);
+// Rolls four elements into the top of a unit.
+DEVICE void give_u32(Unit* out, const u32* codes, u32 size) {
+  if (size == 4) {
+    EACH(u) roll(out, 4, codes[u]);
+  } else if (size == 2) {
+    roll(out, 4, (codes[0] & 0xffff) | codes[1] << 16);
+    roll(out, 4, (codes[2] & 0xffff) | codes[3] << 16);
+  } else {
+    u32 word = 0;
+    EACH(u) word |= (codes[u] & 0xff) << 8 * u;
+    roll(out, 4, word);
+  }
+}
+
+DEVICE void take_u64(u64* codes, Unit* in, u32 size) {
+  if (size == 8) {
+    EACH(u) codes[u] = u % 2 ? join(in->z, in->w) : join(in->x, in->y);
+  } else {
+    u32 words[UNITS];
+    take_u32(words, in, size);
+    EACH(u) codes[u] = words[u];
+  }
+}
+
+DEVICE void give_u64(Unit* out, const u64* codes, u32 size) {
+  u32 words[UNITS];
+  EACH(u) words[u] = size == 8 ? codes[u / 2] >> u % 2 * 32 : codes[u];
+  give_u32(out, words, min(size, 4u));
 }
 
 typedef struct {
@@ -19,18 +54,34 @@ typedef struct {
   // Each side's scale and zero point; or, if they vary along an axis, their address.
   Record src, dst;
   bool varies, saturates;
-  Offsets at;
+  // Where the unit's parameters start, from those addresses.
+  i32 src_at, dst_at;
   Record terms;
 } Conversion;
 
-DEVICE void convert_integers(Unit* out, Unit* in, const Conversion* c) {
-  ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {
-    EACH(u) give(out + u, c->to.size, saturated(take(in + u, c->from.size), c->from, c->to));
+DEVICE void forget_types(Conversion* c) {
+  FORGET(c->from.kind);
+  FORGET(c->from.size);
+  FORGET(c->to.kind);
+  FORGET(c->to.size);
+}
+
+#define EACH_FOUR(lane, c) \
+  ROLLED for (u32 lane = 0; forget_types(c), lane < c->lanes; lane += UNITS)
+
+DEVICE void convert_integers(Unit* out, Unit* in, Conversion* c) {
+  u64 codes[UNITS];
+  EACH_FOUR(lane, c) {
+    take_u64(codes, in, c->from.size);
+    EACH(u) codes[u] = saturated(codes[u], c->from, c->to);
+    give_u64(out, codes, c->to.size);
   }
 }
 
-DEVICE u64 quant_param(Record address, u32 at, u32 step, u32 lane) {
-  return pair_at(address) + (i64)(i32)(at + lane * step);
+// A junk element has the last one's parameters, so that nothing is read out of bounds.
+DEVICE u64 quant_param(const Conversion* c, bool of_dst, u32 lane) {
+  const u32 at = of_dst ? c->dst_at : c->src_at, step = of_dst ? c->dst_step : c->src_step;
+  return pair_at(of_dst ? c->dst : c->src) + (i64)(i32)(at + min(lane, c->lanes - 1) * step);
 }
 
 DEVICE float float_at(Record words, u32 index) { return as_float(words[index]); }
@@ -52,37 +103,35 @@ DEVICE double saturated_double(const Conversion* c, double x) {
 #endif
 #define SATURATED(Real, c, x) saturated_##Real(c, x)
 
-// The two precisions differ only in their types, and C has no templates. A unit has at most two
-// lanes in f64, so there parameters are not worth the registers that would keep them.
-#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, COMPUTE)                 \
-  DEVICE void name(Unit* out, Unit* in, const Conversion* c) {                                    \
-    const u32 widest = sizeof(Code);                                                              \
-    Real src_zero[UNITS], ratio[UNITS], dst_zero[UNITS], x[UNITS];                                \
-    float in_f32[UNITS];                                                                          \
-    Code codes[UNITS];                                                                            \
-    ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {                                          \
-      EACH(u) codes[u] = take(in + u, min(c->from.size, widest));                                 \
-      decode(x, codes, c->from);                                                                  \
-      const bool stale = widest == 8 || lane == 0 || c->src_step || c->dst_step;                  \
-      if (stale && c->varies) {                                                                   \
-        EACH(u) {                                                                                 \
-          const Real2 src = *GLOBAL(Real2, quant_param(c->src, c->at.src[u], c->src_step, lane)); \
-          const Real2 dst = *GLOBAL(Real2, quant_param(c->dst, c->at.dst[u], c->dst_step, lane)); \
-          src_zero[u] = src.y, ratio[u] = src.x / dst.x, dst_zero[u] = dst.y;                     \
-          in_f32[u] = (float)src.x / (float)dst.x;                                                \
-        }                                                                                         \
-      } else if (stale) {                                                                         \
-        const Real common = real_at(c->src, 0) / real_at(c->dst, 0);                              \
-        EACH(u) src_zero[u] = real_at(c->src, 1), dst_zero[u] = real_at(c->dst, 1);               \
-        EACH(u) ratio[u] = common;                                                                \
-        EACH(u) in_f32[u] = (float)real_at(c->src, 0) / (float)real_at(c->dst, 0);                \
-      }                                                                                           \
-      EACH(u) x[u] = COMPUTE(c, x[u], src_zero[u], ratio[u], dst_zero[u], in_f32[u]);             \
-      if (c->saturates)                                                                           \
-        EACH(u) x[u] = SATURATED(Real, c, x[u]);                                                  \
-      encode(codes, x, c->to);                                                                    \
-      EACH(u) give(out + u, min(c->to.size, widest), codes[u]);                                   \
-    }                                                                                             \
+// The two precisions differ only in their types, and C has no templates.
+#define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, COMPUTE)            \
+  DEVICE void name(Unit* out, Unit* in, Conversion* c) {                                     \
+    Real x[UNITS];                                                                           \
+    Code codes[UNITS];                                                                       \
+    EACH_FOUR(lane, c) {                                                                     \
+      take_##Code(codes, in, c->from.size);                                                  \
+      decode(x, codes, c->from);                                                             \
+      Real2 src, dst;                                                                        \
+      if (c->varies && (c->src_step || c->dst_step)) {                                       \
+        EACH(u) {                                                                            \
+          src = *GLOBAL(Real2, quant_param(c, false, lane + u));                             \
+          dst = *GLOBAL(Real2, quant_param(c, true, lane + u));                              \
+          x[u] = COMPUTE(c, x[u], src.y, src.x / dst.x, dst.y, (float)src.x / (float)dst.x); \
+        }                                                                                    \
+      } else {                                                                               \
+        src.x = real_at(c->src, 0), src.y = real_at(c->src, 1);                              \
+        dst.x = real_at(c->dst, 0), dst.y = real_at(c->dst, 1);                              \
+        if (c->varies) src = *GLOBAL(Real2, quant_param(c, false, 0));                       \
+        if (c->varies) dst = *GLOBAL(Real2, quant_param(c, true, 0));                        \
+        const Real ratio = src.x / dst.x;                                                    \
+        const float in_f32 = (float)src.x / (float)dst.x;                                    \
+        EACH(u) x[u] = COMPUTE(c, x[u], src.y, ratio, dst.y, in_f32);                        \
+      }                                                                                      \
+      if (c->saturates)                                                                      \
+        EACH(u) x[u] = SATURATED(Real, c, x[u]);                                             \
+      encode(codes, x, c->to);                                                               \
+      give_##Code(out, codes, c->to.size);                                                   \
+    }                                                                                        \
   }
 
 #define AFFINE(c, x, src_zero, ratio, dst_zero, in_f32) \
@@ -116,40 +165,39 @@ DEVICE double operate(u32 operation, double x, double y) {
 }
 
 // A step in f64 that is then rounded to f32 gives what that step gives in f32.
-DEVICE void compute(Unit* out, Unit* in, const Conversion* c) {
+DEVICE void compute(Unit* out, Unit* in, Conversion* c) {
   const bool wide = c->terms[1];
   double x[UNITS];
   u64 codes[UNITS];
-  ROLLED for (u32 lane = 0; lane < c->lanes; ++lane) {
-    EACH(u) codes[u] = take(in + u, c->from.size);
+  EACH_FOUR(lane, c) {
+    take_u64(codes, in, c->from.size);
     decode_doubles(x, codes, c->from);
     EACH(u) x[u] = wide ? x[u] : (float)x[u];
     ROLLED for (Record term = c->terms + 2; term < c->terms + 2 + 2 * c->terms[0]; term += 2) {
       const u32 operation = byte_of(term[0], 0), cursor = byte_of(term[0], 1);
       EACH(u) {
-        const u64 at = cursor == 2   ? quant_param(c->dst, c->at.dst[u], c->dst_step, lane)
-                       : cursor == 1 ? quant_param(c->src, c->at.src[u], c->src_step, lane)
-                                     : pair_at(c->src);
+        const u64 at = cursor ? quant_param(c, cursor == 2, lane + u) : pair_at(c->src);
         const double y = *GLOBAL(double, at + (i64)(i32)term[1]);
         x[u] = wide ? operate(operation, x[u], y) : (float)operate(operation, x[u], (float)y);
       }
     }
     encode_doubles(codes, x, c->to);
-    EACH(u) give(out + u, c->to.size, codes[u]);
+    give_u64(out, codes, c->to.size);
   }
 }
 #endif
 
-DEVICE void convert(Unit* units, u32 arithmetic, const Conversion* c) {
-  Unit out[UNITS];
-  EACH(u) out[u] = units[u];
-  if (arithmetic == IN_INTEGERS) convert_integers(out, units, c);
-  if (arithmetic == IN_F32) convert_floats(out, units, c);
+// Converts the first unit, and puts it last, since registers cannot be indexed.
+DEVICE void convert_next(Unit* units, u32 arithmetic, Conversion* c) {
+  Unit out = units[0];
+  if (arithmetic == IN_INTEGERS) convert_integers(&out, units, c);
+  if (arithmetic == IN_F32) convert_floats(&out, units, c);
 #if ARITHMETIC >= IN_F64
-  if (arithmetic == IN_F64) convert_doubles(out, units, c);
+  if (arithmetic == IN_F64) convert_doubles(&out, units, c);
 #endif
 #if ARITHMETIC >= BY_TERMS
-  if (arithmetic == BY_TERMS) compute(out, units, c);
+  if (arithmetic == BY_TERMS) compute(&out, units, c);
 #endif
-  EACH(u) units[u] = out[u], settle(units + u, c->lanes * c->to.size);
+  settle(&out, (c->lanes < UNITS ? UNITS : c->lanes) * c->to.size);
+  EACH(u) units[u] = u + 1 < UNITS ? units[(u + 1) % UNITS] : out;
 }

@@ -12,13 +12,15 @@
 #define THREAD ((u32)get_local_id(0))
 #define BLOCK ((u32)get_group_id(0))
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define FORGET(word)
 typedef long i64;
 typedef ulong u64;
 
 #else
 
 #define DEVICE static __device__ __forceinline__
-#define KERNEL extern "C" __global__ __launch_bounds__(THREADS)
+// Four blocks on a multiprocessor leave a thread 64 registers, and two leave it 128.
+#define KERNEL extern "C" __global__ __launch_bounds__(THREADS, ARITHMETIC < IN_F64 ? 4 : 2)
 // Without this, taking the table's address would copy it for each thread.
 #define PARAMETER const __grid_constant__
 #define GLOBAL(type, address) ((type*)__cvta_global_to_generic(address))
@@ -27,6 +29,8 @@ typedef ulong u64;
 #define THREAD threadIdx.x
 #define BLOCK blockIdx.x
 #define BARRIER() __syncthreads()
+// No instruction. What follows from `word` is then worked out anew, and not kept in registers.
+#define FORGET(word) asm volatile("" : "+r"(word))
 #define mul_hi __umulhi
 #define clz __clz
 #define as_float __uint_as_float

@@ -6,53 +6,81 @@
 // next chunks. In a staged group each block takes one tile: some moves fill the stage, and after
 // a barrier the others drain it. That is a transposition, an interleaving, or their inverse.
 
-DEVICE void run_chunk(Record table, Record move, u32 chunk, u32 tile, Stage stage, Shifts shifts) {
-  const Record shape = table + move[1], loops = shape + SHAPE_WORDS;
-  const u32 count = shape[0], first = chunk * (WARP * UNITS) + THREAD % WARP;
-  const u32 src_space = byte_of(shape[1], 0), src_width = byte_of(shape[1], 1);
-  const u32 dst_space = byte_of(shape[1], 2), dst_width = byte_of(shape[1], 3);
-  const u32 inner = byte_of(shape[2], 0), outer = byte_of(shape[2], 1);
-  const Record extra = loops + LOOP_WORDS * (inner + outer);
-  stage.grain = byte_of(shape[2], 2), stage.step = shape[3] & 0xffff;
-  stage.period_reciprocal = shape[4], stage.gap = shape[5];
+typedef struct {
+  Record loops, extra;
+  u32 count, src_space, src_width, dst_space, dst_width, inner, outer, arithmetic, loose_grain;
+} Shape;
 
-  const Offsets at = locate(loops, inner, outer, first, count, tile);
+// Each step of a move reads it anew, and so keeps none of it in registers for the others.
+DEVICE Shape read_shape(Record table, Record move, Stage* stage) {
+  u32 at = move[1];
+  FORGET(at);
+  const Record words = table + at;
+  Shape s;
+  s.count = words[0], s.arithmetic = byte_of(words[2], 3), s.loose_grain = byte_of(words[3], 2);
+  s.src_space = byte_of(words[1], 0), s.src_width = byte_of(words[1], 1);
+  s.dst_space = byte_of(words[1], 2), s.dst_width = byte_of(words[1], 3);
+  s.inner = byte_of(words[2], 0), s.outer = byte_of(words[2], 1);
+  s.loops = words + SHAPE_WORDS, s.extra = s.loops + LOOP_WORDS * (s.inner + s.outer);
+  stage->grain = byte_of(words[2], 2), stage->step = words[3] & 0xffff;
+  stage->period_reciprocal = words[4], stage->gap = words[5];
+  return s;
+}
+
+// For the unit of this index within the tile.
+DEVICE Conversion read_conversion(Shape s, u32 index, u32 tile, Shifts shifts) {
+  const Record words = s.extra;
+  Conversion c;
+  c.from.kind = byte_of(words[0], 0), c.from.size = byte_of(words[0], 1);
+  c.to.kind = byte_of(words[0], 2), c.to.size = byte_of(words[0], 3);
+  c.lanes = byte_of(words[1], 0), c.varies = byte_of(words[1], 1);
+  c.saturates = byte_of(words[1], 2);
+  c.src_step = words[2], c.dst_step = words[3], c.src = words + 4, c.dst = words + 8;
+  c.terms = words + 12 + LOOP_WORDS * (s.inner + s.outer);
+  c.src_at = c.dst_at = 0;
+  if (c.varies) {
+    const Offsets at = locate(words + 12, s.inner, s.outer, index, s.count, tile);
+    const i32 pitch = s.arithmetic == IN_F32 ? 8 : 16;
+    c.src_at = at.src[0] + shifts.src_scale * pitch;
+    c.dst_at = at.dst[0] + shifts.dst_scale * pitch;
+  }
+  return c;
+}
+
+DEVICE void run_chunk(Record table, Record move, u32 chunk, u32 tile, Stage stage, Shifts shifts) {
+  const u32 first = chunk * (WARP * UNITS) + THREAD % WARP;
+  Shape s = read_shape(table, move, &stage);
+  const Offsets at = locate(s.loops, s.inner, s.outer, first, s.count, tile);
   Unit units[UNITS];
   EACH(u) units[u].x = units[u].y = units[u].z = units[u].w = 0;
-  if (src_space == ALIGNED) {
-    load_global(units, pair_at(move + 2) + shifts.src, at.src, src_width);
-  } else if (src_space == STAGE) {
-    load_staged(units, stage, move[2], at.src, src_width);
-  } else if (src_space == CONSTANT) {
-    EACH(u) units[u].x = extra[0], units[u].y = extra[1];
-    EACH(u) units[u].z = extra[2], units[u].w = extra[3];
+  if (s.src_space == ALIGNED) {
+    load_global(units, pair_at(move + 2) + shifts.src, at.src, s.src_width);
+  } else if (s.src_space == STAGE) {
+    load_staged(units, stage, move[2], at.src, s.src_width);
+  } else if (s.src_space == CONSTANT) {
+    EACH(u) units[u].x = s.extra[0], units[u].y = s.extra[1];
+    EACH(u) units[u].z = s.extra[2], units[u].w = s.extra[3];
   } else {
-    load_loose(units, pair_at(move + 2) + shifts.src, at.src, src_width, byte_of(shape[3], 2));
+    load_loose(units, pair_at(move + 2) + shifts.src, at.src, s.src_width, s.loose_grain);
   }
 
-  const u32 arithmetic = byte_of(shape[2], 3);
-  if (ARITHMETIC && arithmetic) {
-    Conversion c;
-    c.from.kind = byte_of(extra[0], 0), c.from.size = byte_of(extra[0], 1);
-    c.to.kind = byte_of(extra[0], 2), c.to.size = byte_of(extra[0], 3);
-    c.lanes = byte_of(extra[1], 0), c.varies = byte_of(extra[1], 1);
-    c.saturates = byte_of(extra[1], 2);
-    c.src_step = extra[2], c.dst_step = extra[3], c.src = extra + 4, c.dst = extra + 8;
-    c.at = c.varies ? locate(extra + 12, inner, outer, first, count, tile) : at;
-    const i32 pitch = arithmetic == IN_F32 ? 8 : 16;
-    EACH(u) c.at.src[u] += shifts.src_scale * pitch, c.at.dst[u] += shifts.dst_scale * pitch;
-    c.terms = extra + 12 + LOOP_WORDS * (inner + outer);
-    convert(units, arithmetic, &c);
+  if (ARITHMETIC && s.arithmetic) {
+    ROLLED for (u32 u = 0; u < UNITS; ++u) {
+      s = read_shape(table, move, &stage);
+      Conversion c = read_conversion(s, first + u * WARP, tile, shifts);
+      convert_next(units, s.arithmetic, &c);
+    }
+    s = read_shape(table, move, &stage);
   }
 
   u32 live = 0;
-  EACH(u) live |= (u32)(first + u * WARP < count) << u;
-  if (dst_space == ALIGNED) {
-    store_global(units, live, pair_at(move + 4) + shifts.dst, at.dst, dst_width);
-  } else if (dst_space == STAGE) {
-    store_staged(units, live, stage, move[4], at.dst, dst_width);
+  EACH(u) live |= (u32)(first + u * WARP < s.count) << u;
+  if (s.dst_space == ALIGNED) {
+    store_global(units, live, pair_at(move + 4) + shifts.dst, at.dst, s.dst_width);
+  } else if (s.dst_space == STAGE) {
+    store_staged(units, live, stage, move[4], at.dst, s.dst_width);
   } else if (ARITHMETIC) {  // A copy's units are as narrow as need be.
-    store_loose(units, live, pair_at(move + 4) + shifts.dst, at.dst, dst_width);
+    store_loose(units, live, pair_at(move + 4) + shifts.dst, at.dst, s.dst_width);
   }
 }
 
