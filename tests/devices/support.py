@@ -43,12 +43,13 @@ def held_back(engine, stream):
     which may wait for the device.
     """
     engine._ledger.drain()
-    gc.collect()
     gate = Gate(engine, engine._own(stream), 20)
+    gc.disable()
     try:
         yield
         assert gate.is_shut, "the block has waited for the stream"
     finally:
+        gc.enable()
         threading.Timer(0.1, gate.open).start()
 
 
