@@ -4,7 +4,13 @@ import re
 
 import pytest
 
-from primitives.engines.device.source import THREADS, VARIANTS, Arithmetic, entry_point, kernel_source
+from primitives.engines.device.source import (
+    THREADS,
+    VARIANTS,
+    Arithmetic,
+    entry_point,
+    kernel_source,
+)
 from tests.devices.support import need
 
 #: The registers of a multiprocessor.
