@@ -5,6 +5,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 GPU := $(VENV)/gpu
+GPU_EXTRA ?= cuda
+WHEELS ?= build/wheels
+SITE = $(shell $(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # Installs the dependencies and these extras. Asking pip for '.[extra]' would build once more.
 install-extras = $(BIN)/python -c 'import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
@@ -20,7 +23,8 @@ KERNELS := $(filter %/kernels.cpp,$(NATIVE))
 STRICT := -std=c++20 -Wall -Werror -I$(CPU_NATIVE)
 CXX_SOURCES = $(shell find memory primitives benchmarks tests -name '*.[ch]pp' -o -name '*.h')
 
-.PHONY: demo test test-all test-clang test-races aarch64-check bench gpu-check package-check lint
+.PHONY: demo test test-all test-clang test-races aarch64-check bench gpu-check gpu-wheels
+.PHONY: package-check lint
 .NOTPARALLEL:
 
 demo: $(VENV)/.built
@@ -60,11 +64,18 @@ gpu-check: CONFORMANCE ?= $(wildcard ../shared/conformance/check.py)
 gpu-check: export PRIMITIVES_CONFORMANCE ?= $(CONFORMANCE)
 gpu-check: export PRIMITIVES_TEST_REQUIRE ?= cuda,nvrtc
 gpu-check:
-	@$(MAKE) --no-print-directory VENV=$(GPU) $(GPU)/.borrowing $(GPU)/.with-cuda
-	$(GPU)/bin/python -m pip install --quiet hypothesis pytest
-	$(GPU)/bin/python -m benchmarks.gpu tiny
-	$(GPU)/bin/python -m pytest -rs tests/devices -k 'not sycl and not host'
-	$(GPU)/bin/python -m benchmarks.gpu $(ARGS)
+	@$(if $(wildcard $(WHEELS)/*.whl),PIP_NO_INDEX=1 PIP_FIND_LINKS=$(abspath $(WHEELS))) \
+	  $(MAKE) --no-print-directory VENV=$(GPU) VENV_OPTIONS=--without-pip \
+	  $(GPU)/.borrowing $(GPU)/.for-$(GPU_EXTRA)
+	$(GPU)/bin/python -m tests.devices.gpu_check $(ARGS) --parts $(PARTS)
+
+# For a GPU machine with no network: all that gpu-check installs there, but for CUDA's packages.
+# GPU_PYTHON is that machine's version, if it differs.
+gpu-wheels: $(VENV)/.created
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --dest $(WHEELS) \
+	  --only-binary=:all: $(GPU_PYTHON:%=--python-version=%) hypothesis pytest \
+	  $$($(BIN)/python -c 'import sys, tomllib; file = tomllib.load(sys.stdin.buffer); \
+	  print(*file["build-system"]["requires"], *file["project"]["dependencies"])' < pyproject.toml)
 
 # The sdist, the wheel and an install from git, outside the checkout. It needs micromamba or conda.
 package-check:
@@ -81,13 +92,25 @@ lint: $(VENV)/.with-lint
 
 $(VENV)/.created:
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Set PYTHON to 3.11 or later")'
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $(VENV_OPTIONS) $(VENV)
 	@touch $@
 
 # The GPU check sees PYTHON's packages: they spare it the network, and may hold PyTorch and CuPy.
+# It takes pip from there too, since Debian's Python comes without ensurepip.
 $(VENV)/.borrowing: $(VENV)/.created
 	$(PYTHON) -c 'import site; print(*site.getsitepackages(), site.getusersitepackages(), sep="\n")' \
-	  > "$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
+	  > "$(SITE)/borrowed.pth"
+	$(BIN)/python -m pip --version || $(BIN)/python -m ensurepip
+	@touch $@
+
+# cuda-pathfinder looks for NVRTC in site-packages alone, and not along sys.path, so a borrowed one
+# needs a link. That is made last, lest pip write through it into PYTHON's packages.
+$(VENV)/.for-%: pyproject.toml | $(VENV)/.built
+	@[ ! -L "$(SITE)/nvidia" ] || rm "$(SITE)/nvidia"
+	@$(call install-extras,$*) hypothesis pytest
+	@while read -r folder; do \
+	  [ -e "$(SITE)/nvidia" ] || ! ls "$$folder"/nvidia/*/lib/libnvrtc.so* 2>/dev/null || \
+	  ln -s "$$folder/nvidia" "$(SITE)/nvidia"; done < "$(SITE)/borrowed.pth"
 	@touch $@
 
 # What pyproject.toml names for the build, and then CMake and Ninja if the machine lacks them.

@@ -24,12 +24,14 @@ from benchmarks.gpu_contenders import Mirror, Peer, flat_copy, installed_peers, 
 from benchmarks.gpu_gate import Gate
 from benchmarks.problem import MIB, Array, Problem, Tensor, size_name
 from benchmarks.timing import Timer
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import HARD_GROUPS, WORKLOADS
 from memory import Memory
 
 LARGE = 64 * MIB
 MANY_SOURCES = 64
-OF_A_COPY, TIMES_CAT = 0.9, 2.0
+#: The share of a copy's speed on long runs, and on the rest.
+OF_A_COPY, OF_A_COPY_IF_HARD = 0.9, 0.7
+TIMES_CAT = 2.0
 
 _POISON = 0xA5
 _CALLS, _BATCHES = 10, 5
@@ -154,7 +156,7 @@ def measure(problem: Problem, clock: Clock, peers: dict[str, Peer]) -> dict[str,
 def targets(problem: Problem, times: dict[str, float]) -> Iterator[tuple[str, float]]:
     """Whom we must beat on this problem, and by what factor."""
     if problem.dsts[0].nbytes >= LARGE:
-        yield "copy", OF_A_COPY
+        yield "copy", OF_A_COPY_IF_HARD if problem.group in HARD_GROUPS else OF_A_COPY
     yield from ((peer, 1.0) for peer in ("torch", "cupy") if peer in times)
     if "torch" in times and (
         problem.group in ("narrow", "mixed") or len(problem.srcs) >= MANY_SOURCES

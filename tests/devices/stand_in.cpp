@@ -20,7 +20,6 @@
 
 extern "C" {
 long stand_in_calls = 0;
-bool stand_in_runs_kernels = true;
 }
 
 namespace {
@@ -204,7 +203,8 @@ int get_function(Function** out, Module* module, Text name) {
 
 // The table's second word tells whether it is indexed.
 int run(const unsigned* table, unsigned blocks) {
-  if (!stand_in_runs_kernels) return 0;
+  static const bool runs_kernels = setting("STAND_IN_KERNELS", 1);
+  if (!runs_kernels) return 0;
   void* build = dlopen(table[1] ? FOLDER "/indexed.so" : FOLDER "/plain.so", RTLD_NOW);
   const auto kernel = reinterpret_cast<Text (*)(const unsigned*, unsigned)>(dlsym(build, "launch"));
   return kernel(table, blocks) ? kLaunchFailed : 0;

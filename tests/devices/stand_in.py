@@ -1,6 +1,7 @@
 """Run a command with a stand-in for NVIDIA's driver: `python -m tests.devices.stand_in COMMAND`.
 
 cuda-bindings and NVRTC are the real ones. It proves nothing about ordering or speed.
+With `STAND_IN_KERNELS=0` a launch does nothing, which leaves what a call costs the host.
 """
 
 import os
