@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -16,7 +17,6 @@ def _tests(*names, where="not sycl and not host"):
 #: Python's arguments. Each part has a process, since a kernel's fault ruins its context for good.
 PARTS = {
     "start": ["-m", "benchmarks.gpu", "tiny"],
-    "builds": _tests("test_nvrtc"),
     "engine": _tests("test_engine", "test_benchmark"),
     "graphs": _tests("test_gpu", where="not torch and not cupy and not jax"),
     "exchange": _tests("test_gpu", where="torch or cupy or jax"),
@@ -25,6 +25,7 @@ PARTS = {
     "conformance": _tests("test_kernel", where="conformance and cuda"),
     "calls": ["-m", "benchmarks.gpu_calls"],
     "benchmark": ["-m", "benchmarks.gpu"],
+    "builds": _tests("test_nvrtc"),
 }
 
 
@@ -66,8 +67,9 @@ def main(arguments):
         print(f"\n== {name}", flush=True)
         start = time.monotonic()
         passed, last = run(PARTS[name] + options.only * (name == "benchmark"), options.limit)
-        verdict, failures = "ok" if passed else "FAILED", failures + (not passed)
-        report.append(f"{name:12} {verdict:6} {time.monotonic() - start:4.0f} s  {last}")
+        verdict = "FAILED" if not passed else "skipped" if re.match(r"\d+ skipped", last) else "ok"
+        failures += not passed
+        report.append(f"{name:12} {verdict:7} {time.monotonic() - start:4.0f} s  {last}")
     print(f"\n== {failures} of {len(report)} parts failed", *report, sep="\n")
     return int(failures > 0)
 

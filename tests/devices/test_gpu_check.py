@@ -9,14 +9,16 @@ def test_every_part_runs_and_is_reported(monkeypatch, capsys):
     scripts = {
         "fails": "exit('a wrong result')",
         "crashes": "import os; os.kill(os.getpid(), 15)",
+        "skips": "print('4 skipped in 0.15s')",
         "benchmark": "import sys; print('timed', *sys.argv[1:]); print('  a detail')",
     }
     monkeypatch.setattr(gpu_check, "PARTS", {name: ["-c", x] for name, x in scripts.items()})
     assert gpu_check.main(["narrow"]) == 1
     assert re.search(
-        r"a detail\n\n== 2 of 3 parts failed\n"
+        r"a detail\n\n== 2 of 4 parts failed\n"
         r"fails +FAILED .* a wrong result\n"
         r"crashes +FAILED .* ended by SIGTERM\n"
+        r"skips +skipped .*\n"
         r"benchmark +ok .* timed narrow\n$",
         capsys.readouterr().out,
     )
