@@ -11,7 +11,7 @@ from cuda.bindings import driver, nvrtc
 from memory import MemoryDesc
 from primitives import ConcatDesc, EngineUnavailable, get_engine, testing
 from primitives.engines.device.cuda import CudaEngine
-from primitives.engines.device.source import THREADS, Arithmetic
+from primitives.engines.device.source import THREADS, VARIANTS, Arithmetic
 from tests import model
 from tests.devices import stand_in
 from tests.devices.support import columns, get, held_back, put
@@ -19,8 +19,14 @@ from tests.devices.support import columns, get, held_back, put
 _CALLS = ctypes.c_long.in_dll(ctypes.CDLL(os.environ[stand_in.VARIABLE]), "stand_in_calls")
 
 
-def test_every_kind_of_operation_goes_through_the_driver(cuda):
+def test_every_kind_of_operation_goes_through_the_driver(cuda, monkeypatch):
+    """The kit passes over what an engine refuses, so this also looks at what was launched."""
+    launched, launcher = [], cuda._launcher
+    monkeypatch.setattr(cuda, "_launcher", lambda *x: (launched.append(x[0]), launcher(*x))[1])
     testing.check_engine(cuda, count=24)
+    builds = {key for key, program in cuda._programs.items() if program in launched}
+    assert {variant for variant, indexed in builds if not indexed} == set(VARIANTS)
+    assert {indexed for _, indexed in builds} == {False, True}
 
 
 def test_each_device_works_in_its_own_context(cuda):

@@ -9,7 +9,7 @@ import pytest
 
 import primitives
 from memory import Memory, MemoryDesc, Quantization
-from primitives import ConcatDesc
+from primitives import ConcatDesc, FusedDesc, GatherDesc, ScatterDesc
 from tests import model
 from tests.devices.support import columns, get, need, put, relaid
 
@@ -72,6 +72,25 @@ def test_a_graph_replays_on_new_values(cuda, op):
         graph.stream.wait()
         expected = op.init("reference").build().execute(values)
         model.assert_same(get(cuda, dst), np.asarray(expected))
+
+
+def test_a_graph_of_a_gather_a_chain_and_a_scatter_replays_on_new_indices(cuda):
+    x, graph = np.arange(45, dtype=np.float32).reshape(9, 5), _Graph(cuda)
+    table, indices = put(cuda, x), put(cuda, np.zeros(3, np.int32))
+    rows, scaled = (cuda.allocate(MemoryDesc((3, 5), "f32")) for _ in range(2))
+    gather = GatherDesc(table.desc, indices.desc, 0).init(cuda).build()
+    chain = FusedDesc(lambda y: y[:, ::-1] / 3 + 1, [rows.desc]).init(cuda).build()
+    scatter = ScatterDesc(scaled.desc, indices.desc, 0, table.desc).init(cuda).build()
+    with graph.capture() as stream:
+        gather.execute([table, indices], rows, stream=stream)
+        chain.execute([rows], scaled, stream=stream)
+        scatter.execute([scaled, indices], table, stream=stream)
+    for chosen in [7, 0, 2], [2, -1, 4]:
+        cuda.upload(Memory.from_array(np.int32(chosen)), indices)
+        graph.replay()
+        graph.stream.wait()
+        x[chosen] = x[chosen, ::-1] / 3 + 1
+        model.assert_same(get(cuda, table), x)
 
 
 def test_a_graph_keeps_its_temporary(cuda):
