@@ -11,11 +11,13 @@ import primitives
 from benchmarks.timing import timer
 from memory import MemoryDesc
 
+Ways = dict[str, Callable[[], object]]
+
 #: Few enough for a driver's queue, so that no call waits for the device.
 _CALLS = 100
 
 
-def _ways(engine: Any, stream: Any, sources: int) -> dict[str, Callable[[], object]]:
+def _ways(engine: Any, stream: Any, sources: int) -> Ways:
     op = primitives.ConcatDesc([MemoryDesc((4, 8), "f32")] * sources, 1)
     concat = op.init(engine).build()
     *srcs, dst = map(engine.allocate, concat.pd.srcs + concat.pd.dsts)
@@ -29,30 +31,28 @@ def _ways(engine: Any, stream: Any, sources: int) -> dict[str, Callable[[], obje
     }
 
 
-def _seconds(call: Callable[[], object], engine: Any, batches: int) -> float:
-    """For one call to return, in the median batch."""
-    run, times = timer(call), []
-    call()
+def _microseconds(ways: Ways, engine: Any, batches: int) -> dict[str, float]:
+    """For one call to return, in the median batch. The ways take turns, so all meet any noise."""
+    times: dict[str, list[float]] = {name: [] for name in ways}
     for _ in range(batches):
-        engine._ledger.drain()
-        times.append(run(_CALLS))
-    return median(times) / _CALLS
+        for name, call in ways.items():
+            call()
+            engine._ledger.drain()
+            times[name].append(timer(call)(_CALLS))
+    return {name: 1e6 * median(seconds) / _CALLS for name, seconds in times.items()}
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_calls", description=__doc__)
     parser.add_argument("--engine", choices=("cuda", "sycl"), default="cuda")
-    parser.add_argument("--batches", type=int, default=31)
+    parser.add_argument("--batches", type=int, default=101)
     options = parser.parse_args(arguments)
     try:
         engine = primitives.get_engine(options.engine)
     except primitives.EngineUnavailable as error:
         sys.exit(str(error))
     stream = engine.stream()
-    few, many = (
-        {name: 1e6 * _seconds(call, engine, options.batches) for name, call in ways.items()}
-        for ways in (_ways(engine, stream, 2), _ways(engine, stream, 16))
-    )
+    few, many = (_microseconds(_ways(engine, stream, n), engine, options.batches) for n in (2, 16))
     print(f"{'A concat, in us on the host':28}{'2 sources':>12}{'16 sources':>12}")
     for name in few:
         print(f"{name:28}{few[name]:12.1f}{many[name]:12.1f}")
