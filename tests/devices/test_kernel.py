@@ -11,7 +11,7 @@ import pytest
 
 from memory import DataType, Memory, MemoryDesc, Quantization
 from memory.dtypes import REALS
-from primitives import AssembleDesc, ConcatDesc, GatherDesc, ReorderDesc, testing
+from primitives import AssembleDesc, ConcatDesc, FusedDesc, GatherDesc, ReorderDesc, testing
 from primitives.engines.device import nests
 from primitives.engines.device.source import Arithmetic
 from primitives.engines.device.tables import launches
@@ -168,6 +168,20 @@ def test_arithmetic_is_neither_fused_nor_flushed(runner, dtype):
         op = relaid(values.shape, dtype, "ab", "ab", src_quant=quants[0], dst_quant=quants[1])
         got = get(runner, op.init(runner).build().execute(put(runner, values)))
         model.assert_same(got, model.convert(values, dtype, *quants), any_nan=True)
+
+
+@pytest.mark.parametrize("of", ["u8", "s32", "f32"])
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_a_chain_computes_in_its_own_precision(runner, of, real):
+    mean, rows = np.linspace(0.1, 9, 37, dtype=real), np.linspace(-3, 5, 70, dtype=real)[:, None]
+
+    def chain(x):
+        return (7 / (rows - (x.astype(real) / 255 - mean)) * mean + 0.3).astype(np.float32).T
+
+    op = FusedDesc(chain, [MemoryDesc((70, 37), of)])
+    testing.check(op, runner, expected=chain)
+    variants = {launch.variant for launch in op.init(runner).build().kernel._aligned}
+    assert variants == {Arithmetic.IN_F32 if real is np.float32 else Arithmetic.IN_F64}
 
 
 @pytest.mark.parametrize(("of", "to"), [("f32", "f8_e4m3"), ("u8", "f32"), ("s32", "bf16")])

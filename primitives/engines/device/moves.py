@@ -12,12 +12,12 @@ A shape is all of a move but its addresses, so alike moves share one. In words o
 A fill goes on with 16 bytes of its value, and a conversion with:
 
     bytes: the source's `Kind` and size, and the destination's
-    bytes: elements in a unit, whether the parameters vary, and whether it saturates
+    bytes: elements in a unit, whether the parameters vary, whether it saturates, and its terms
     the step between those elements' parameters, on either side
     4 words for either side: a scale and a zero point, or if they vary their address
     if they vary, the loops again, with their strides among the parameters
-    in a computation, its count of terms and whether it is wide, and then each term: bytes for
-        its operation and its cursor, and its operand's distance from that or from the first
+    each term of a computation: bytes for its operation and its cursor, and its operand's
+        distance from that or from the first
 """
 
 from __future__ import annotations
@@ -261,7 +261,8 @@ def _arithmetic(nest: DeviceNest) -> Arithmetic:
         return Arithmetic.NO_ARITHMETIC
     source, target, columns, terms, _ = nest.conversion
     if terms:
-        return Arithmetic.BY_TERMS
+        is_wide = 8 in nest[4:6] or terms[0].operation is Operation.WIDEN
+        return Arithmetic.IN_F64 if is_wide else Arithmetic.IN_F32
     if columns is None and source in INTEGERS and target in INTEGERS:
         return Arithmetic.IN_INTEGERS
     return Arithmetic.IN_F64 if 8 in nest[4:6] or nest.needs_f64 else Arithmetic.IN_F32
@@ -277,7 +278,7 @@ def _with_conversion(
     record: bytes, nest: DeviceNest, lanes: Loop, loops: Loops
 ) -> tuple[bytes, tuple[QuantSlot, ...]]:
     assert nest.conversion
-    source, target, columns, terms, _ = nest.conversion
+    source, target, columns, terms, saturates = nest.conversion
     in_f64 = _arithmetic(nest) >= Arithmetic.IN_F64
     pitch = 16 if in_f64 else 8
     steps = lanes.src_scale * pitch, lanes.dst_scale * pitch
@@ -285,7 +286,7 @@ def _with_conversion(
         any(steps) or bool(terms) or any(any(loop[3:]) for loop in loops)
     )
     types = _kind(source), source.itemsize, _kind(target), target.itemsize
-    record += struct.pack("<7Bx2i", *types, lanes.size, varies, nest.conversion.saturates, *steps)
+    record += struct.pack("<8B2i", *types, lanes.size, varies, saturates, len(terms), *steps)
     if columns is None:
         # A cast is the arithmetic that changes nothing, not even the sign of a zero.
         return record + struct.pack("<4d" if in_f64 else "<2f8x2f8x", 1, 0, 1, -0.0), ()
@@ -293,10 +294,7 @@ def _with_conversion(
     record += bytes(32)
     for loop in reversed(loops if varies else ()):
         record += _loop(loop.size, loop.src_scale * pitch, loop.dst_scale * pitch)
-    if terms:
-        is_wide = 8 in nest[4:6] or terms[0].operation is Operation.WIDEN
-        record += struct.pack("<2I", len(terms), is_wide)
-        for operation, cursor, column in terms:
-            distance = column if cursor else column - columns[0]
-            record += struct.pack("<2B2xi", operation, cursor, distance * pitch)
+    for operation, cursor, column in terms:
+        distance = column if cursor else column - columns[0]
+        record += struct.pack("<2B2xi", operation, cursor, distance * pitch)
     return record, tuple(quant_params)

@@ -40,8 +40,6 @@ class Arithmetic(enum.IntEnum):
     IN_INTEGERS = 1
     IN_F32 = 2
     IN_F64 = 3
-    #: Also in f64, rounding to f32 after each step where that is the working type.
-    BY_TERMS = 4
 
 
 class Kind(enum.IntEnum):
@@ -57,7 +55,7 @@ class Kind(enum.IntEnum):
 
 
 #: The builds of the kernel. Copies get the fewest registers, and only f64 needs a device's fp64.
-VARIANTS = Arithmetic.NO_ARITHMETIC, Arithmetic.IN_F32, Arithmetic.IN_F64, Arithmetic.BY_TERMS
+VARIANTS = Arithmetic.NO_ARITHMETIC, Arithmetic.IN_F32, Arithmetic.IN_F64
 
 _CONSTANTS = {
     "WARP": WARP,

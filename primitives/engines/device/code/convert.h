@@ -54,6 +54,7 @@ typedef struct {
   // Each side's scale and zero point; or, if they vary along an axis, their address.
   Record src, dst;
   bool varies, saturates;
+  u32 term_count;
   // Where the unit's parameters start, from those addresses.
   i32 src_at, dst_at;
   Record terms;
@@ -103,8 +104,43 @@ DEVICE double saturated_double(const Conversion* c, double x) {
 #endif
 #define SATURATED(Real, c, x) saturated_##Real(c, x)
 
+// A chain's arithmetic, on four elements from `lane` on.
+#define DEFINE_COMPUTE(Real)                                                                     \
+  DEVICE void compute_##Real(Real* x, const Conversion* c, u32 lane) {                           \
+    ROLLED for (u32 i = 0; i < c->term_count; ++i) {                                             \
+      const Record term = c->terms + 2 * i;                                                      \
+      const u32 operation = byte_of(term[0], 0), cursor = byte_of(term[0], 1);                   \
+      Real y[UNITS];                                                                             \
+      if (cursor) {                                                                              \
+        EACH(u) y[u] = *GLOBAL(Real, quant_param(c, cursor == 2, lane + u) + (i64)(i32)term[1]); \
+      } else {                                                                                   \
+        EACH(u) y[u] = *GLOBAL(Real, pair_at(c->src) + (i64)(i32)term[1]);                       \
+      }                                                                                          \
+      if (operation == TERM_SUBTRACT_FROM || operation == TERM_DIVIDE_INTO) {                    \
+        EACH(u) {                                                                                \
+          const Real first = y[u];                                                               \
+          y[u] = x[u], x[u] = first;                                                             \
+        }                                                                                        \
+      }                                                                                          \
+      if (operation == TERM_ADD) {                                                               \
+        EACH(u) x[u] += y[u];                                                                    \
+      } else if (operation == TERM_SUBTRACT || operation == TERM_SUBTRACT_FROM) {                \
+        EACH(u) x[u] -= y[u];                                                                    \
+      } else if (operation == TERM_MULTIPLY) {                                                   \
+        EACH(u) x[u] *= y[u];                                                                    \
+      } else if (operation == TERM_DIVIDE || operation == TERM_DIVIDE_INTO) {                    \
+        EACH(u) x[u] /= y[u];                                                                    \
+      } else if (operation == TERM_REPLACE) {                                                    \
+        EACH(u) x[u] = y[u];                                                                     \
+      } else if (operation == TERM_ROUND) {                                                      \
+        EACH(u) x[u] = (float)x[u];                                                              \
+      }                                                                                          \
+    }                                                                                            \
+  }
+
 // The two precisions differ only in their types, and C has no templates.
 #define DEFINE_CONVERT(name, Real, Real2, Code, real_at, decode, encode, COMPUTE)            \
+  DEFINE_COMPUTE(Real)                                                                       \
   DEVICE void name(Unit* out, Unit* in, Conversion* c) {                                     \
     Real x[UNITS];                                                                           \
     Code codes[UNITS];                                                                       \
@@ -112,7 +148,9 @@ DEVICE double saturated_double(const Conversion* c, double x) {
       take_##Code(codes, in, c->from.size);                                                  \
       decode(x, codes, c->from);                                                             \
       Real2 src, dst;                                                                        \
-      if (c->varies && (c->src_step || c->dst_step)) {                                       \
+      if (c->term_count) {                                                                   \
+        compute_##Real(x, c, lane);                                                          \
+      } else if (c->varies && (c->src_step || c->dst_step)) {                                \
         EACH(u) {                                                                            \
           src = *GLOBAL(Real2, quant_param(c, false, lane + u));                             \
           dst = *GLOBAL(Real2, quant_param(c, true, lane + u));                              \
@@ -153,40 +191,6 @@ DEFINE_CONVERT(convert_doubles, double, double2, u64, double_at, decode_doubles,
                affine)
 #endif
 
-#if ARITHMETIC >= BY_TERMS
-DEVICE double operate(u32 operation, double x, double y) {
-  if (operation == TERM_ADD) return x + y;
-  if (operation == TERM_SUBTRACT) return x - y;
-  if (operation == TERM_MULTIPLY) return x * y;
-  if (operation == TERM_DIVIDE) return x / y;
-  if (operation == TERM_SUBTRACT_FROM) return y - x;
-  if (operation == TERM_DIVIDE_INTO) return y / x;
-  return operation == TERM_REPLACE ? y : operation == TERM_ROUND ? (float)x : x;
-}
-
-// A step in f64 that is then rounded to f32 gives what that step gives in f32.
-DEVICE void compute(Unit* out, Unit* in, Conversion* c) {
-  const bool wide = c->terms[1];
-  double x[UNITS];
-  u64 codes[UNITS];
-  EACH_FOUR(lane, c) {
-    take_u64(codes, in, c->from.size);
-    decode_doubles(x, codes, c->from);
-    EACH(u) x[u] = wide ? x[u] : (float)x[u];
-    ROLLED for (Record term = c->terms + 2; term < c->terms + 2 + 2 * c->terms[0]; term += 2) {
-      const u32 operation = byte_of(term[0], 0), cursor = byte_of(term[0], 1);
-      EACH(u) {
-        const u64 at = cursor ? quant_param(c, cursor == 2, lane + u) : pair_at(c->src);
-        const double y = *GLOBAL(double, at + (i64)(i32)term[1]);
-        x[u] = wide ? operate(operation, x[u], y) : (float)operate(operation, x[u], (float)y);
-      }
-    }
-    encode_doubles(codes, x, c->to);
-    give_u64(out, codes, c->to.size);
-  }
-}
-#endif
-
 // Converts the first unit, and puts it last, since registers cannot be indexed.
 DEVICE void convert_next(Unit* units, u32 arithmetic, Conversion* c) {
   Unit out = units[0];
@@ -194,9 +198,6 @@ DEVICE void convert_next(Unit* units, u32 arithmetic, Conversion* c) {
   if (arithmetic == IN_F32) convert_floats(&out, units, c);
 #if ARITHMETIC >= IN_F64
   if (arithmetic == IN_F64) convert_doubles(&out, units, c);
-#endif
-#if ARITHMETIC >= BY_TERMS
-  if (arithmetic == BY_TERMS) compute(&out, units, c);
 #endif
   settle(&out, (c->lanes < UNITS ? UNITS : c->lanes) * c->to.size);
   EACH(u) units[u] = u + 1 < UNITS ? units[(u + 1) % UNITS] : out;

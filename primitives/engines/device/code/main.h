@@ -34,7 +34,7 @@ DEVICE Conversion read_conversion(Shape s, u32 index, u32 tile, Shifts shifts) {
   c.from.kind = byte_of(words[0], 0), c.from.size = byte_of(words[0], 1);
   c.to.kind = byte_of(words[0], 2), c.to.size = byte_of(words[0], 3);
   c.lanes = byte_of(words[1], 0), c.varies = byte_of(words[1], 1);
-  c.saturates = byte_of(words[1], 2);
+  c.saturates = byte_of(words[1], 2), c.term_count = byte_of(words[1], 3);
   c.src_step = words[2], c.dst_step = words[3], c.src = words + 4, c.dst = words + 8;
   c.terms = words + 12 + LOOP_WORDS * (s.inner + s.outer);
   c.src_at = c.dst_at = 0;
