@@ -11,7 +11,7 @@ import pytest
 
 from memory import DataType, Memory, MemoryDesc, Quantization
 from memory.dtypes import REALS
-from primitives import AssembleDesc, ConcatDesc, GatherDesc, ReorderDesc, testing
+from primitives import AssembleDesc, ConcatDesc, FusedDesc, GatherDesc, ReorderDesc, testing
 from primitives.engines.device import nests
 from primitives.engines.device.source import Arithmetic
 from primitives.engines.device.tables import launches
@@ -170,6 +170,20 @@ def test_arithmetic_is_neither_fused_nor_flushed(runner, dtype):
         model.assert_same(got, model.convert(values, dtype, *quants), any_nan=True)
 
 
+@pytest.mark.parametrize("of", ["u8", "s32", "f32"])
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+def test_a_chain_computes_in_its_own_precision(runner, of, real):
+    mean, rows = np.linspace(0.1, 9, 37, dtype=real), np.linspace(-3, 5, 70, dtype=real)[:, None]
+
+    def chain(x):
+        return (7 / (rows - (x.astype(real) / 255 - mean)) * mean + 0.3).astype(np.float32).T
+
+    op = FusedDesc(chain, [MemoryDesc((70, 37), of)])
+    testing.check(op, runner, expected=chain)
+    variants = {launch.variant for launch in op.init(runner).build().kernel._aligned}
+    assert variants == {Arithmetic.IN_F32 if real is np.float32 else Arithmetic.IN_F64}
+
+
 @pytest.mark.parametrize(("of", "to"), [("f32", "f8_e4m3"), ("u8", "f32"), ("s32", "bf16")])
 @pytest.mark.parametrize("tag", ["ab", "ba"])
 def test_only_multipliers_beyond_f32_work_in_f64(runner, of, to, tag):
@@ -208,11 +222,11 @@ def test_the_host_notices_a_misaligned_access(host, width, side):
     plan = ReorderDesc(desc, desc).init("reference").plan
     (launch,) = launches(plan, [0, 0], host.capacities)
     buffers = [Memory(MemoryDesc((64,), "u8")) for _ in range(2)]
-    addresses = np.array([buffer.ptr for buffer in buffers], np.uint64)
+    addresses = [buffer.ptr for buffer in buffers]
     addresses[side] += width // 2
     program = host._program(Arithmetic.NO_ARITHMETIC)
     with pytest.raises(AssertionError, match="misaligned"):
-        host._launch(program, launch.filled(addresses), launch.blocks, None)
+        host._launcher(program, launch.filled(addresses), launch.blocks, None)()
 
 
 def test_conformance(device):
