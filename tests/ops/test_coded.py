@@ -12,6 +12,7 @@ from primitives import DequantizeDesc, Format, QuantizeDesc, ReorderDesc, Unimpl
 from primitives.engines.reference import ReferenceEngine
 from primitives.testing import samples
 from tests.cpu.problems import SEEDS
+from tests.cpu.processors import ENGINES
 
 X = np.random.default_rng(0).standard_normal((40, 8, 64), np.float32)
 HEADS = Format("s8", (-1,))
@@ -51,6 +52,18 @@ def test_a_call_from_c_reads_new_buffers(format):
         addresses = [x.ctypes.data, *[dst.origin for dst in dsts]]
         assert function(context, (ctypes.c_void_p * len(addresses))(*addresses)) == 0
         assert stored(dsts) == stored(primitives.quantize(x, format)._tensors)
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_a_quotient_rounds_as_a_division_does_next_to_every_tie(isa):
+    rng, format = np.random.default_rng(0), Format("s16", (-1,))
+    scales = np.exp2(rng.uniform(-130, 110, (4000, 1))).astype(np.float32)
+    scales.view(np.int32)[::7] |= 0x7FFFFF  # The hardest reciprocals.
+    x = ((rng.integers(-30_000, 30_000, (4000, 128)) + 0.5) * scales).astype(np.float32)
+    x.view(np.int32)[...] += rng.integers(-1, 2, x.shape, np.int32)
+    op = QuantizeDesc(MemoryDesc.from_array(x), format, compute_scales=False)
+    (codes,) = op.init(ENGINES[isa][0]).build().execute([x, scales])
+    assert np.array_equal(codes, np.rint(x / scales))
 
 
 def test_it_explains_itself_and_pickles(engine):
