@@ -21,6 +21,13 @@ from tests.devices import stand_in
 from tests.devices.support import columns, get, held_back, need, put, relaid
 
 
+def test_low_bit_types_and_formats_are_refused_with_the_reason(engine):
+    wide = MemoryDesc((4, 32), "f32")
+    for op in primitives.QuantizeDesc(wide, "q8_0"), ConcatDesc([wide], 0, dtype="s4"):
+        with pytest.raises(primitives.Unimplemented, match="have not run on a GPU"):
+            op.init(engine)
+
+
 def _parts(rows=64, widths=(3, 256)):
     return [model.random_values((rows, width), "s32", width) for width in widths]
 
