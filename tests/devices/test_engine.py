@@ -21,11 +21,11 @@ from tests.devices import stand_in
 from tests.devices.support import columns, get, held_back, need, put, relaid
 
 
-def test_low_bit_types_and_formats_are_refused_with_the_reason(engine):
+def test_low_bit_types_and_formats_are_refused_with_the_reason(device):
     wide = MemoryDesc((4, 32), "f32")
     for op in primitives.QuantizeDesc(wide, "q8_0"), ConcatDesc([wide], 0, dtype="s4"):
         with pytest.raises(primitives.Unimplemented, match="have not run on a GPU"):
-            op.init(engine)
+            op.init(device)
 
 
 def _parts(rows=64, widths=(3, 256)):
