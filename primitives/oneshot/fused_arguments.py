@@ -58,7 +58,10 @@ def signature(values: Iterable[Any], srcs: list[Any], shapes: list[Any]) -> tupl
         elif isinstance(x, Hashable):  # 0.0 equals -0.0, and a NaN does not equal itself.
             key += kind, repr(x) if isinstance(x, float | complex | np.inexact) else x
         else:
-            raise TypeError(f"a constant is part of a key, so it cannot be a {kind.__name__}")
+            raise TypeError(
+                f"a constant is part of a key, so it cannot be a {kind.__name__}: "
+                "if that holds data, pass np.asarray of it"
+            )
     return tuple(key)
 
 

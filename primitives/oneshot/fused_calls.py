@@ -27,7 +27,7 @@ from primitives.tracing.moves import data_type, hollow
 _KEPT_PLANS, _TRIED_PLANS = 16, 4
 
 
-class Traced:
+class TracedCall:
     """What a function does to some arguments."""
 
     def __init__(self, function: Callable[..., Any], arguments: Arguments, form: Hashable) -> None:
@@ -139,7 +139,7 @@ def _peeled(chain: Chain) -> tuple[Chain, dict[int, tuple[Any, ...]]]:
     return Chain(tuple(links), chain.results).pruned(), views
 
 
-def on_engine(traced: Traced, arguments: Arguments, out: Any) -> Any:
+def on_engine(traced: TracedCall, arguments: Arguments, out: Any) -> Any:
     """For sources that are blocked or on a device, or an `out` that is."""
     given = None if out is None else listed_out(out, len(traced.results))
     srcs, dsts = arguments.sources, given and list(map(as_destination, given))

@@ -13,7 +13,7 @@ import numpy as np
 from memory.common.checks import Array
 from primitives import log
 from primitives.oneshot.fused_arguments import Arguments, signature, write_out
-from primitives.oneshot.fused_calls import Traced, on_engine
+from primitives.oneshot.fused_calls import TracedCall, on_engine
 from primitives.oneshot.joins import ascontiguousarray
 from primitives.tracing import Slot, mapped
 
@@ -40,9 +40,9 @@ class _Fused:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         #: By the arguments' signature. None says that it has come once, and gone to NumPy.
-        self._traces: dict[Hashable, Traced | None] = {}
+        self._traces: dict[Hashable, TracedCall | None] = {}
         #: The last trace that holds for other shapes too, as that of a fixed crop does.
-        self._cropping: Traced | None = None
+        self._cropping: TracedCall | None = None
         self._wait, self._next_wait = -1, 1
         #: Whether a trace has returned a captured array, and whether one has returned a 0-d one.
         self._returns_captured = self._returns_scalars = False
@@ -76,13 +76,13 @@ class _Fused:
             return mapped(form, lambda x: arguments.like(results[x]) if type(x) is Slot else x)
         return write_out(out, form, results)
 
-    def _traced(self, arguments: Arguments, key: tuple[Any, ...]) -> Traced | None:
+    def _traced(self, arguments: Arguments, key: tuple[Any, ...]) -> TracedCall | None:
         """None if NumPy had better do a call that may never come again."""
         if traced := self._traces.get(key):
             return traced
         is_due = self._wait < 0 or key in self._traces or arguments.needs_engine
         if is_due or not self._wait:
-            traced = Traced(self._function, arguments, key[:2])
+            traced = TracedCall(self._function, arguments, key[:2])
             made = [traced.whole.links[i] for i in traced.whole.results]
             self._returns_captured |= any(x.move == "constant" for x in made)
             self._returns_scalars |= any(not x.shape for x in made)

@@ -37,7 +37,7 @@ _MAX_SOURCES = 1024
 _FEW = 4
 
 
-class _Account:
+class _PlanTrigger:
     """The savings that were forgone, and in the end the primitive, unless there can be none."""
 
     __slots__ = ("forgone", "primitive", "settled")
@@ -48,13 +48,13 @@ class _Account:
 
 
 @functools.lru_cache(256)
-def _of_structure(*key: Hashable) -> _Account:
-    return _Account()
+def _of_structure(*key: Hashable) -> _PlanTrigger:
+    return _PlanTrigger()
 
 
 @functools.lru_cache(256)  # Apart, so that shapes which never recur evict no structure.
-def _of_layouts(*key: Hashable) -> _Account:
-    return _Account()
+def _of_layouts(*key: Hashable) -> _PlanTrigger:
+    return _PlanTrigger()
 
 
 def find(
@@ -89,10 +89,10 @@ def find(
 
 def earned(saving: float, make: Callable[..., Primitive], *structure: Hashable) -> Primitive | None:
     """`find`, for a function that knows its structure, and can `make` the primitive from it."""
-    account = _of_structure(make, *structure)
-    if not account.settled and _is_due(account, saving, 1):
-        account.primitive = make(*structure)
-    return account.primitive
+    trigger = _of_structure(make, *structure)
+    if not trigger.settled and _is_due(trigger, saving, 1):
+        trigger.primitive = make(*structure)
+    return trigger.primitive
 
 
 def forget() -> None:
@@ -100,10 +100,10 @@ def forget() -> None:
     _of_layouts.cache_clear()
 
 
-def _is_due(account: _Account, saving: float, sources: int) -> bool:
-    account.forgone += saving
-    account.settled = account.forgone >= _PRICE + _PRICE_PER_SOURCE * sources
-    return account.settled and sources <= _MAX_SOURCES
+def _is_due(trigger: _PlanTrigger, saving: float, sources: int) -> bool:
+    trigger.forgone += saving
+    trigger.settled = trigger.forgone >= _PRICE + _PRICE_PER_SOURCE * sources
+    return trigger.settled and sources <= _MAX_SOURCES
 
 
 def _plan(

@@ -21,10 +21,10 @@ from primitives.plan.formats import Format, FormatLike, read_format
 class Quantized:
     """What `quantize` gives and `dequantize` takes. It borrows what a file holds, without a copy.
 
-    `data` is the codes, or their bytes as any contiguous u8 array: that is how 4-bit types and
-    GGUF's blocks come. `scales` has an entry for each group, and e8m0 or f8 may come as u8.
-    `zero_points` may be any integers that fit the codes' type. `tensor_scale` is NVFP4's, by which
-    decoding multiplies. Each tensor is held as a `Memory`.
+    `data` is the codes, and `scales` has an entry for each group. Each may be its bytes as a u8
+    array, which is how 4-bit types and GGUF's blocks come. `zero_points` may be any integers that
+    fit the codes' type, and `tensor_scale` is NVFP4's, by which decoding multiplies. Each is held
+    as a `Memory`, and copied only if it has to be converted or packed.
     """
 
     format: Format
@@ -32,6 +32,8 @@ class Quantized:
     #: The format's tensors, in the order of a call.
     _tensors: list[Memory]
 
+    #: Why it cannot be an `out`, if a write would not reach the caller's arrays.
+    _unwritable = ""
     _where_from = "quantize gives one, and Quantized(format, shape, data) wraps stored bytes"
 
     def __init__(
@@ -45,9 +47,22 @@ class Quantized:
         tensor_scale: Any = None,
     ) -> None:
         format, shape = read_format(format), integers("shape", shape)
-        given = {"scales": scales, "zero_points": zero_points, "tensor_scale": tensor_scale}
-        tensors = read_parts(format, shape, {"data": data, **given})
+        if min(shape, default=0) < 0:
+            raise ValueError(f"shape is {shape}, but no size may be negative")
+        given = {
+            "data": data,
+            "scales": scales,
+            "zero_points": zero_points,
+            "tensor_scale": tensor_scale,
+        }
+        tensors = read_parts(format, shape, given)
         vars(self).update(format=format, shape=shape, _tensors=tensors)
+        for name, held in zip(format._parts, tensors, strict=True):
+            x = given[name] if isinstance(given[name], Memory) else as_numpy(given[name])
+            if isinstance(x, np.ndarray) and x.size and not np.may_share_memory(x, held.buffer):
+                vars(self)["_unwritable"] = (
+                    f"its {name} is a converted copy: give {held.dtype}, or contiguous bytes"
+                )
 
     @classmethod
     def _of(cls, format: Format, shape: Ints, tensors: list[Memory]) -> Quantized:
@@ -103,11 +118,13 @@ def read_parts(format: Format, shape: Ints, given: dict[str, Any]) -> list[Memor
             lack = f"needs its {name}" if x is None else f"has no {name}{remedy}"
             raise ValueError(f"{format} {lack}")
         if x is not None:
-            found.append(_read(name, x, descs[name], f"{format} of shape {shape}"))
+            found.append(
+                _read(name, x, descs[name], f"{format} of shape {shape}", bool(format._block))
+            )
     return found
 
 
-def _read(name: str, given: Any, due: MemoryDesc, whole: str) -> Memory:
+def _read(name: str, given: Any, due: MemoryDesc, whole: str, any_shape: bool) -> Memory:
     if isinstance(given, Memory) and (given.desc.dims, given.desc.dtype) == (due.dims, due.dtype):
         return given
     if isinstance(given, Memory) and given.device != HOST:
@@ -116,12 +133,11 @@ def _read(name: str, given: Any, due: MemoryDesc, whole: str) -> Memory:
         given = given.view(sys.modules["torch"].uint8)
     is_buffer = isinstance(given, bytes | bytearray)
     x = np.frombuffer(given, np.uint8) if is_buffer else np.asarray(as_numpy(given))
-    if x.dtype == np.uint8 and due.dtype.itemsize == 1:
-        # Where a u8 array has an entry for each zero point or code, it may be their values.
-        is_values = _has_dims(x, due) and (name == "zero_points" or due.dtype is DataType.u8)
-        if not is_values and (name == "data" or due.dtype.bits == 4):
-            return _from_bytes(name, x, due, whole)
-        x = x if name == "zero_points" else x.view(due.dtype.numpy)
+    if x.dtype == np.uint8:
+        may_be_bytes = due.dtype.bits == 4 or x.shape == (due.nbytes,)
+        if name == "data" or (may_be_bytes and not _has_dims(x, due)):
+            return _from_bytes(name, x, due, whole, any_shape)
+        x = x.view(due.dtype.numpy) if name == "scales" and due.dtype.bits == 8 else x
     if not _has_dims(x, due):
         raise ValueError(f"{name} has shape {x.shape}, but {whole} calls for {due.dims}")
     if x.dtype != due.dtype.numpy:
@@ -137,16 +153,20 @@ def _has_dims(x: Array, due: MemoryDesc) -> bool:
     )
 
 
-def _from_bytes(name: str, x: Array, due: MemoryDesc, whole: str) -> Memory:
+def _from_bytes(name: str, x: Array, due: MemoryDesc, whole: str, any_shape: bool) -> Memory:
     if x.size != due.nbytes:
         raise ValueError(f"{name} has {x.size} bytes, but {whole} calls for {due.nbytes}")
+    if _has_dims(x, due) and due.dtype.bits == 8 and (not any_shape or x.strides[-1] == 1):
+        return as_memory(x.view(due.dtype.numpy).reshape(due.dims))
+    if x.ndim == due.ndim and x.shape[:-1] != due.dims[:-1] and not any_shape:
+        raise ValueError(f"{name} has shape {x.shape}, but {whole} calls for rows of {due.dims}")
     return Memory(due, np.ascontiguousarray(x))
 
 
 def _converted(name: str, x: Array, dtype: DataType) -> Array:
     is_whole = x.dtype.kind in "iu" or x.dtype in (DataType.s4.numpy, DataType.u4.numpy)
     if name == "data":
-        raise TypeError(f"data is {x.dtype}, but must be {dtype}, or its bytes: .view('uint8')")
+        raise TypeError(f"data is {x.dtype}, but must be {dtype}, or its bytes as uint8")
     if name == "zero_points":
         if not is_whole:
             raise TypeError(f"zero_points must be integers, not {x.dtype}")
@@ -155,6 +175,8 @@ def _converted(name: str, x: Array, dtype: DataType) -> Array:
             if not lowest <= value <= largest:
                 raise ValueError(f"zero_points holds {value}, which does not fit in {dtype}")
         return x.astype(dtype.numpy)
+    if is_whole and x.itemsize == dtype.itemsize < 4:
+        raise TypeError(f"{name} is {x.dtype}: if those are the bits of {dtype}, view them as that")
     if not np.can_cast(x.dtype, np.float64, "same_kind"):
         raise TypeError(f"{name} must be real numbers, not {x.dtype}")
     with np.errstate(all="ignore"):

@@ -41,7 +41,7 @@ def quantize(
     if computes and type(x) is np.ndarray and (known := _latest.get((format, x.shape, None))):
         q = _new(format, x.shape) if out is None else out
         fits = type(q) is Quantized and (q.format, q.shape) == (format, x.shape)
-        if fits and not log.on and known._attempt(x, q._tensors):
+        if fits and not (log.on or q._unwritable) and known._attempt(x, q._tensors):
             return q
     src, coding = as_memory(x), Coding(format, True, computes)
     shape = () if getattr(x, "shape", None) == () else src.desc.dims
@@ -56,6 +56,8 @@ def quantize(
         require_type("out", out, Quantized)
         if (out.format, out.shape) != (format, shape):
             raise ValueError(f"out is {out.format} of shape {out.shape}, not {format} of {shape}")
+        if out._unwritable:
+            raise ValueError(f"out cannot be written, since {out._unwritable}")
         results = out._tensors[: None if computes else 1]
     kept = [] if computes else list(zip(given, out._tensors[1:], strict=True))
     # Every copy is checked before the first write.
@@ -71,10 +73,12 @@ def quantize(
 def dequantize(q: Quantized, dtype: DataTypeLike | None = None, *, out: Any = None) -> Any:
     """The values of `q`, as a new array of `dtype` (by default f32), or in `out`.
 
-    It decodes in f32, and rounds once.
+    It decodes in f32, and rounds once. For a tensor of PyTorch's, pass one as `out`.
     """
     require_type("q", q, Quantized)
     result = out
+    if dtype is not None and DataType(dtype).bits == 4:
+        raise ValueError(f"dtype is {DataType(dtype)}, but must be a float type of 8 bits or more")
     if out is None:
         result = np.empty(q.shape, np.float32 if dtype is None else DataType(dtype).numpy)
     key = q.format, q.shape, result.dtype if type(result) is np.ndarray else type(result)

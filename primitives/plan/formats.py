@@ -112,7 +112,9 @@ class Format:
 
     def _require_encoder(self, computes: bool) -> None:
         if self._rule is None:
-            raise ValueError(f"{self} can only be decoded. Of GGUF's types, q8_0 and q4_0 encode")
+            raise ValueError(
+                f"{self} can only be decoded" + ": q8_0 and q4_0 encode" * bool(self._block)
+            )
         if not computes and (self._block or self._rule is Rule.NVFP4):
             raise ValueError(f"{self} computes its own scales, so it takes none")
         if computes and self.zero_point and limits(self.dtype)[0]:

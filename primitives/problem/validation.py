@@ -52,7 +52,7 @@ def require_writable(name: str, dst: MemoryDesc) -> None:
 
 
 def _remedy(dst: MemoryDesc) -> str:
-    if dst.ndim > 1 and sorted(dst.strides) == [*range(dst.ndim)]:
+    if sorted(dst.strides) == [*range(dst.ndim)] and dst.strides not in ((0,), (0, 1)):
         return (
             f". Numbers are read as strides, not as an order of axes: give that order as the tag "
             f"{spell_tag(dst.strides, ())!r}, or permute the axes with x.transpose{dst.strides}"

@@ -107,6 +107,28 @@ def test_a_files_bytes_are_borrowed():
     assert dequantize(packed).tolist() == [2, -4, 6]
 
 
+@pytest.mark.parametrize("format", FORMATS, ids=str)
+def test_every_tensor_may_be_its_bytes(format):
+    q = quantize(X, format)
+    parts = {name: x.buffer.copy() for name, x in zip(q.format._parts, q._tensors, strict=True)}
+    stored = Quantized(format, X.shape, **parts)
+    assert np.array_equal(dequantize(stored), dequantize(q))
+    quantize(-X, format, out=stored)
+    assert np.array_equal(parts["data"], quantize(-X, format).data.buffer)
+
+
+def test_out_never_swallows_a_write():
+    quantize(X, ROWS)
+    out = Quantized(ROWS, X.shape, np.zeros(X.shape, np.int8), np.zeros((6, 1), np.float64))
+    with pytest.raises(ValueError, match="scales is a converted copy: give f32"):
+        quantize(X, ROWS, out=out)
+
+
+def test_the_bits_of_a_scale_are_not_read_as_a_number():
+    with pytest.raises(TypeError, match="view them"):
+        quantize(X, Format("s8", (-1,), scale_dtype="bf16"), scales=np.ones(6, np.uint16))
+
+
 def test_a_mapped_source_takes_no_memory_beyond_the_result(tmp_path):
     x = np.memmap(tmp_path / "x", ml_dtypes.bfloat16, "w+", shape=(2048, 2048))
     tracemalloc.start()
@@ -122,6 +144,10 @@ def test_a_mapped_source_takes_no_memory_beyond_the_result(tmp_path):
         (lambda: Quantized("q8_0", (2, 32), np.zeros(67, np.uint8)), "67 bytes.*68"),
         (lambda: Quantized("q8_0", (2, 32), Memory(MemoryDesc((69,), "u8"))), "69 bytes.*68"),
         (lambda: quantize(X, ROWS, scales=np.ones((6, 2))), r"\(6, 2\).*\(6, 1\)"),
+        (
+            lambda: Quantized("mxfp4", (6, 64), np.zeros((32, 6), "u1"), np.ones((6, 2))),
+            r"\(32, 6\)",
+        ),
         (lambda: quantize(X[:, :50], "q4_0"), "50.*32"),
         (lambda: quantize(X, "q4"), "none of mxfp4"),
         (lambda: quantize(X, Format("s8", (-1,), zero_point=True)), "unsigned"),

@@ -10,29 +10,23 @@ for a whole tensor's scale, the ranges are gathered first, ahead of a barrier.
 
 from __future__ import annotations
 
-import functools
-import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from memory import DataType, MemoryDesc
 from memory.common.checks import Ints
 from memory.dtypes import CARRIERS, limits
-from primitives.engines.cpu.native import RANGES, SPARE_GROUPS, STAGING
-from primitives.engines.cpu.schedule.boxes import Box, Operand, View, boxes, fit_a_tile
+from primitives.engines.cpu.native import RANGES
+from primitives.engines.cpu.schedule.box_passes import BoxPasses, Floats, Scaling
+from primitives.engines.cpu.schedule.boxes import Operand, View, boxes, fit_a_tile
 from primitives.engines.cpu.schedule.narrow import UNPACKED, Mover
 from primitives.engines.cpu.schedule.passes import TYPE_CODES
-from primitives.plan import Loop, Plan, Run
+from primitives.plan import Loop, Plan
 from primitives.plan.blocks import Block, Field
 from primitives.plan.formats import TENSOR_LARGEST, WHOLE, Rule
 
 _F32, _S16, _S32, _U8 = DataType.f32, DataType.s16, DataType.s32, DataType.u8
-# In the order of the native `Code`, `Scaling` and `Extremes`.
-_CODES = (
-    *map(DataType, ("s8", "u8", "s16", "f32", "f8_e4m3", "f8_e5m2", "f4_e2m1")),
-    *(Rule.Q8_0, Rule.Q4_0),
-)
-_MULTIPLY, _DIVIDE, _DIVIDE_ADD, _SUBTRACT_MULTIPLY, _MULTIPLY_ADD, _MULTIPLY_SUBTRACT = range(6)
+# In the order of the native `Extremes`.
 _EXTREMES = {Rule.RANGE: 1, Rule.Q4_0: 2}
 
 
@@ -89,21 +83,21 @@ class CodingSchedule:
             yield from self._each(MemoryDesc(ones, _F32), ones, True, self._store_tensor_scale)
 
     def _each(
-        self, wide: MemoryDesc, groups: Ints, whole: bool, add_passes: Callable[[_Tile], None]
+        self, wide: MemoryDesc, groups: Ints, whole: bool, add_passes: Callable[[BoxPasses], None]
     ) -> Iterator[Tiles]:
         for box in boxes(wide, groups, whole, self._elements):
-            add_passes(tile := _Tile(box, self._new_mover()))
+            add_passes(tile := BoxPasses(box, self._new_mover()))
             yield Tiles(box.counts, 4 * box.size, tile.mover)
 
     # Encoding
 
-    def _gather(self, tile: _Tile) -> None:
+    def _gather(self, tile: BoxPasses) -> None:
         arrays = self._range(tile, self._floats(tile))
         for array, ranges in zip(arrays, self._ranges(), strict=False):
             for nest in tile.groups.nests(ranges, array, _S32, loads=False):
                 tile.mover.add_rows("merge ranges", "merge", nest, 4)
 
-    def _encode(self, tile: _Tile) -> None:
+    def _encode(self, tile: BoxPasses) -> None:
         format, rule, floats = self._format, self._coding.rule, self._floats(tile)
         if rule is Rule.GIVEN:
             scales, zeros = self._given(tile)
@@ -113,14 +107,20 @@ class CodingSchedule:
         if rule is not Rule.GIVEN and not self._gathers:
             self._store_scales(tile, scales, zeros)
 
-        how = _MULTIPLY if self._inverts else _DIVIDE_ADD if format.zero_point else _DIVIDE
+        how = (
+            Scaling.MULTIPLY
+            if self._inverts
+            else Scaling.DIVIDE_ADD
+            if format.zero_point
+            else Scaling.DIVIDE
+        )
         data, code = self._operands["data"], _staged_type(format.dtype, CARRIERS)
         if format.dtype is DataType.f4_e2m1:  # Its codes are staged as they are stored.
             data, code = data._replace(dtype=DataType.u4), format.dtype
         held = _U8 if format._block or code is DataType.f4_e2m1 else code
         direct = tile.box.direct(data) if data.dtype is held and not format._block else None
         codes = direct or tile.stage(held)
-        tile.scaled("round", floats, codes, factors, zeros, rule if format._block else code, how)
+        tile.scaled(floats, codes, factors, zeros, rule if format._block else code, how)
         if format._block:
             self._store_blocks(
                 tile, data._replace(offset=format._block.codes.parts[0][0].byte), codes
@@ -128,7 +128,7 @@ class CodingSchedule:
         elif not direct:
             tile.store(tile.box, data, codes.offset, held)
 
-    def _store_blocks(self, tile: _Tile, data: Operand, codes: View) -> None:
+    def _store_blocks(self, tile: BoxPasses, data: Operand, codes: View) -> None:
         (nest,) = tile.groups.nests(data, codes.offset, _U8, loads=False, itemsize=32)
         if self._coding.rule is Rule.Q4_0:
             tile.mover.add_rows("fold", "fold", nest, 16)
@@ -140,15 +140,15 @@ class CodingSchedule:
         """Whether codes come from a product with the scale's reciprocal, and not a quotient."""
         return bool(self._format.name) and self._coding.computes
 
-    def _floats(self, tile: _Tile) -> _Floats:
+    def _floats(self, tile: BoxPasses) -> Floats:
         wide = self._operands["wide"]
         if direct := wide.dtype in (_F32, DataType.bf16) and tile.box.direct(wide):
-            return _Floats(direct, wide.dtype, True)
+            return Floats(direct, wide.dtype, True)
         staged = tile.stage(_F32)
         tile.load(tile.box, wide, staged.offset, _F32)
-        return _Floats(staged, _F32, True)
+        return Floats(staged, _F32, True)
 
-    def _range(self, tile: _Tile, floats: _Floats) -> tuple[int, int]:
+    def _range(self, tile: BoxPasses, floats: Floats) -> tuple[int, int]:
         arrays, extremes = (tile.array(), tile.array()), _EXTREMES.get(self._coding.rule, 0)
         groups = tile.grouped(floats.view, tile.box.staged(arrays[0], 0), floats.dtype, *arrays)
         tile.mover.add("range", "range", *groups, extremes)
@@ -161,13 +161,13 @@ class CodingSchedule:
         offsets = [0, desc.nbytes][: 1 + (self._coding.rule is Rule.RANGE)]
         return [Operand.of(RANGES, desc)._replace(offset=offset) for offset in offsets]
 
-    def _gathered(self, tile: _Tile) -> tuple[int, int]:
+    def _gathered(self, tile: BoxPasses) -> tuple[int, int]:
         arrays = tile.array(), tile.array()
         for array, ranges in zip(arrays, self._ranges(), strict=False):
             tile.load(tile.groups, ranges, array, _S32)
         return arrays
 
-    def _scale(self, tile: _Tile, scales: int, zeros: int) -> int:
+    def _scale(self, tile: BoxPasses, scales: int, zeros: int) -> int:
         format, rule, factors = self._format, self._coding.rule, tile.array()
         largest = 127 if rule is Rule.Q8_0 else int(limits(format.dtype)[1])
         whole = self._tensor_scale(tile) if self._scales_tensor else factors
@@ -176,47 +176,47 @@ class CodingSchedule:
         tile.mover.add("scale", "scale", int(rule), stored, self._inverts, numbers)
         return factors
 
-    def _tensor_scale(self, tile: _Tile) -> int:
+    def _tensor_scale(self, tile: BoxPasses) -> int:
         array, unused = tile.array(1), tile.array(1)
         tile.load_one(self._ranges()[0], array)
         numbers = TENSOR_LARGEST, 1, array, unused, unused, unused
         tile.mover.add("scale", "scale", int(Rule.LARGEST), TYPE_CODES[_F32], False, numbers)
         return array
 
-    def _store_scales(self, tile: _Tile, scales: int, zeros: int) -> None:
+    def _store_scales(self, tile: BoxPasses, scales: int, zeros: int) -> None:
         for name, array in ("scales", scales), ("zero_points", zeros):
             if name in self._operands:
                 tile.store(tile.groups, self._operands[name], array, _F32)
 
-    def _store_gathered(self, tile: _Tile) -> None:
+    def _store_gathered(self, tile: BoxPasses) -> None:
         self._scale(tile, *(arrays := self._gathered(tile)))
         self._store_scales(tile, *arrays)
 
-    def _store_tensor_scale(self, tile: _Tile) -> None:
+    def _store_tensor_scale(self, tile: BoxPasses) -> None:
         dst = self._operands["tensor_scale"]._replace(digits=[((1, 0),)] * self._wide.ndim)
         tile.store(tile.box, dst, self._tensor_scale(tile), _F32)
 
     # Decoding
 
-    def _given(self, tile: _Tile) -> tuple[int, int]:
+    def _given(self, tile: BoxPasses) -> tuple[int, int]:
         arrays = tile.array(), tile.array()
         for name, array in zip(("scales", "zero_points"), arrays, strict=True):
             if name in self._operands:
                 tile.load(tile.groups, self._operands[name], array, _F32)
         return arrays
 
-    def _decode(self, tile: _Tile) -> None:
+    def _decode(self, tile: BoxPasses) -> None:
         format, data, wide = self._format, self._operands["data"], self._operands["wide"]
         (scales, zeros), shares = self._given(tile), 1
-        how = _SUBTRACT_MULTIPLY if format.zero_point else _MULTIPLY
+        how = Scaling.SUBTRACT_MULTIPLY if format.zero_point else Scaling.MULTIPLY
         if block := format._block:
-            codes, code = tile.box.staged(self._unpack(tile, block, block.codes), 2), _S16
+            codes, code = tile.box.staged(tile.unpack(data, block, block.codes), 2), _S16
             if block.scales:
                 shares, scales = block.scales.size, self._times(tile, block, block.scales, scales)
             if block.mins:
                 zeros = self._times(tile, block, block.mins, zeros)
             if block.m is not None:
-                how = _MULTIPLY_SUBTRACT if block.mins else _MULTIPLY_ADD
+                how = Scaling.MULTIPLY_SUBTRACT if block.mins else Scaling.MULTIPLY_ADD
         else:
             code = _staged_type(format.dtype, UNPACKED)
             there = tile.box.direct(data) if data.dtype is code else None
@@ -229,126 +229,19 @@ class CodingSchedule:
 
         dtype = wide.dtype if wide.dtype is DataType.bf16 else _F32
         direct = tile.box.direct(wide) if wide.dtype is dtype and not self._streaming else None
-        floats = _Floats(direct or tile.stage(dtype), dtype, False)
-        tile.scaled("multiply", floats, codes, scales, zeros, code, how, shares)
+        floats = Floats(direct or tile.stage(dtype), dtype, False)
+        tile.scaled(floats, codes, scales, zeros, code, how, shares)
         if not direct:
             tile.store(tile.box, wide, floats.view.offset, dtype, self._streaming)
 
-    def _unpack(self, tile: _Tile, block: Block, field: Field) -> int:
-        start = tile.mover.work.reserve(2 * (tile.groups.size * field.size + 16))
-        (nest,) = tile.groups.nests(self._operands["data"], start, _S16, True, 2 * field.size)
-        how = _segments(field, block.nbytes), len(field.parts), field.bias, field.signed
-        tile.mover.add_rows("fields", "fields", nest, block.nbytes, *how)
-        return start
-
-    def _times(self, tile: _Tile, block: Block, field: Field, factors: int) -> int:
+    def _times(self, tile: BoxPasses, block: Block, field: Field, factors: int) -> int:
         """A block's small scales are codes too, and its f16 is their scale."""
         products, blocks = tile.array(tile.groups.size * field.size), tile.groups.size
-        tile.multiply(self._unpack(tile, block, field), _S16, factors, blocks, field.size, products)
+        codes = tile.unpack(self._operands["data"], block, field)
+        tile.multiply(codes, _S16, factors, blocks, field.size, products)
         return products
-
-
-class _Floats(NamedTuple):
-    view: View
-    dtype: DataType
-    is_source: bool
-
-
-class _Tile:
-    """Adds passes over one box's tile. An *array* is the offset of an f32 for each group."""
-
-    def __init__(self, box: Box, mover: Mover) -> None:
-        self.box, self.groups, self.mover = box, box.by_groups(), mover
-
-    def array(self, count: int | None = None) -> int:
-        return self.mover.work.reserve(4 * ((count or self.groups.size) + SPARE_GROUPS))
-
-    def stage(self, dtype: DataType) -> View:
-        return self.box.staged(
-            self.mover.work.reserve(self.box.size * dtype.itemsize), dtype.itemsize
-        )
-
-    def load(self, box: Box, x: Operand, start: int, dtype: DataType) -> None:
-        for nest in box.nests(x, start, dtype, loads=True):
-            self.mover.move(nest)
-
-    def load_one(self, x: Operand, array: int) -> None:
-        """The bits of a tensor's only element."""
-        run = Run(x.buffer, STAGING, x.offset, array, 4, *[(0,) * len(self.box.counts)] * 2)
-        self.mover.add("copy", "copy", run, [Loop(1, 0, 0)], 0, 1, False)
-
-    def store(
-        self, box: Box, x: Operand, start: int, dtype: DataType, streaming: bool = False
-    ) -> None:
-        for nest in box.nests(x, start, dtype, loads=False):
-            self.mover.move(nest, streaming)
-
-    def grouped(
-        self, src: View, dst: View, wide: DataType, scales: int, zeros: int, shares: int = 1
-    ) -> tuple[object, ...]:
-        """The native `GroupedRun`. Each group may have `shares` with scales of their own."""
-        box, run = (
-            self.box,
-            Run(src.buffer, dst.buffer, src.offset, dst.offset, 1, src.strides, dst.strides),
-        )
-        loops = Loop(box.bands, src.band, dst.band), Loop(box.rows, src.row, dst.row)
-        return (
-            run,
-            *loops,
-            box.count * shares,
-            box.width // shares,
-            wide is DataType.bf16,
-            scales,
-            zeros,
-        )
-
-    def scaled(
-        self,
-        kernel: str,
-        floats: _Floats,
-        codes: View,
-        scales: int,
-        zeros: int,
-        code: DataType | Rule,
-        how: int,
-        shares: int = 1,
-    ) -> None:
-        src, dst = (floats.view, codes) if floats.is_source else (codes, floats.view)
-        groups = self.grouped(
-            src, dst, floats.dtype, scales, zeros if how > _DIVIDE else scales, shares
-        )
-        self.mover.add(kernel, "scaled", *groups, floats.is_source, _CODES.index(code), how)
-
-    def multiply(
-        self, src: int, code: DataType, factors: int, count: int, width: int, dst: int
-    ) -> None:
-        """Staged numbers, in `count` groups of `width`, times their groups' factors."""
-        run, once = (
-            Run(STAGING, STAGING, src, dst, 1, *[(0,) * len(self.box.counts)] * 2),
-            Loop(1, 0, 0),
-        )
-        groups = run, once, once, count, width, False, factors, factors
-        self.mover.add("multiply", "scaled", *groups, False, _CODES.index(code), _MULTIPLY)
 
 
 def _staged_type(codes: DataType, wider: dict[DataType, DataType]) -> DataType:
     """Codes of more than a byte go through f32."""
     return wider.get(codes, codes) if codes.itemsize == 1 else _F32
-
-
-@functools.cache
-def _segments(field: Field, nbytes: int) -> Ints:
-    """The field as native `Segment`s, in words."""
-    packed = b""
-    for first in range(0, field.size, 16):
-        for part in (field.parts * 2)[:2]:
-            numbers = (part[first : first + 16] * 2)[:16]
-            window = min(min([bits.byte for bits in numbers]), nbytes - 16)
-            packed += struct.pack(
-                "q32B16H",
-                window,
-                *[bits.byte - window for bits in numbers],
-                *[(1 << bits.width) - 1 << bits.shift for bits in numbers],
-                *[1 << 8 - bits.shift + bits.place for bits in numbers],
-            )
-    return tuple(memoryview(packed).cast("q"))
