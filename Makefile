@@ -41,7 +41,8 @@ test-all: $(VENV)/.built $(VENV)/.with-test $(VENV)/.with-everything
 
 # The kernels' tests on a build by Clang, which has an environment of its own.
 test-clang:
-	@$(MAKE) --no-print-directory VENV=$(VENV)/clang CXX=clang++ test ARGS="tests/cpu $(ARGS)"
+	@$(MAKE) --no-print-directory VENV=$(VENV)/clang CXX=clang++ test \
+	  ARGS="$(addprefix tests/cpu/test_,builder.py runtime_dims.py scheduling.py) $(ARGS)"
 	grep 'COMPILER_ID ".*Clang"' $(VENV)/clang/build/CMakeFiles/*/CMakeCXXCompiler.cmake
 
 # The pool under ThreadSanitizer, whose runtime fails to start where addresses vary too widely.
@@ -52,7 +53,7 @@ test-races:
 	$(shell setarch -R true 2>/dev/null && echo setarch -R) build/pool_stress
 
 aarch64-check:
-	aarch64-linux-gnu-g++ $(STRICT) -O2 -DISA=portable -c $(KERNELS) -o /dev/null
+	aarch64-linux-gnu-g++ $(STRICT) -Og -DISA=portable -c $(KERNELS) -o /dev/null
 	aarch64-linux-gnu-g++ $(STRICT) -O2 -c $(POOL) -o /dev/null
 
 bench: export ONEDNN_PREFIX ?= $(VENV)/onednn

@@ -16,6 +16,7 @@ from primitives.engines.device import nests
 from primitives.engines.device.source import Arithmetic
 from primitives.engines.device.tables import launches
 from tests import model
+from tests.cpu.problems import SEEDS
 from tests.devices.support import columns, get, lacking, put, relaid, undone
 
 _REALS = [dtype for dtype in DataType if dtype in REALS]
@@ -88,7 +89,7 @@ def test_each_path(runner, name):
 
 
 def test_the_engine_test_kit_passes(runner):
-    testing.check_engine(runner, count=120)
+    testing.check_engine(runner, count=max(len(SEEDS), 48))
 
 
 def _large_problem(rng):

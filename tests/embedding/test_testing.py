@@ -19,11 +19,12 @@ from primitives import (
     testing,
 )
 from primitives.plan import Action, Plan
+from tests.cpu.problems import SEEDS
 from tests.embedding.toys import ToyEngine, ToyStream, on
 
 
 def test_our_engines_pass(any_engine):
-    testing.check_engine(any_engine, count=200 if any_engine.name == "cpu" else 24)
+    testing.check_engine(any_engine, count=2 * len(SEEDS) if any_engine.name == "cpu" else 24)
 
 
 def test_problems_are_seeded_and_reach_every_implementation_and_action():

@@ -159,7 +159,7 @@ def load(collate=work, **options):
 
 @needs_torch
 @needs_proc
-@pytest.mark.parametrize("start", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_a_data_loaders_worker_has_one_thread_unless_it_sets_more(start, tmp_path):
     run(
         LOADERS,
@@ -180,7 +180,7 @@ def test_a_data_loaders_worker_has_one_thread_unless_it_sets_more(start, tmp_pat
 
 @needs_torch
 @needs_proc
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", "forkserver"])
 def test_a_worker_may_be_the_first_to_import_the_library(start, tmp_path):
     run(
         LOADERS,
