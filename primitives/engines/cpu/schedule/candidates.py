@@ -216,11 +216,13 @@ class TileWork:
             if plain and width >= STRETCH:
                 streams.append(passes.copy(whole, self._vector, streaming=True))
             elif (
-                (plain and in_lines and width in TRANSPOSABLE)
+                (plain and in_lines and width in TRANSPOSABLE[:-1])
                 or stretch(width, loops, DST) < STRETCH
                 or start + nbytes > STAGING_BYTES
             ):
-                writers += row  # A transpose streams whole lines itself, and parts of lines cannot.
+                # A transpose streams whole lines itself, but the widest elements have too short
+                # rows for that. Parts of lines cannot stream.
+                writers += row
             else:
                 self._used += nbytes
                 origin = start - head.dst_offset

@@ -37,6 +37,8 @@ from primitives.plan.indexing import MOVED, Indexing
 from primitives.plan.loops import count, new
 
 _TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
+# In the order of the native `Stores`. The first two are also False and True.
+_NEAR, _STREAMING, _PREFETCHED = range(3)
 _NO_SLOTS = (-1,) * len(_TABLES)
 #: The cycles that a call must be able to save, for a look at more candidates.
 _WORTH_A_LOOK = 10_000
@@ -66,8 +68,9 @@ class Scheduler:
     def __init__(self, plan: Plan, processor: Processor, choose: Chooser | None = None) -> None:
         self._processor, self._figures, self._choose = processor, processor.figures, choose
         self.groups: list[LoopGroup] = []
-        traffic = sum([desc.size * desc.dtype.itemsize for desc in plan.srcs + plan.dsts])
+        traffic = sum([desc.size * desc.dtype.bits // 8 for desc in plan.srcs + plan.dsts])
         self._streaming = traffic > (least := self._figures.streaming) and 8 * plan.nbytes > least
+        self._outgrows_l2 = traffic > 2 * processor.l2
         # A tile is a part of L2, but small enough to leave tiles for every thread.
         self._large = min(processor.l2 // 4, max(traffic // 24, processor.l1 * 2 // 3))
         # Reading and streaming take turns, and only short turns overlap.
@@ -116,7 +119,8 @@ class Scheduler:
         choices: Sequence[Sequence[Candidate]] = (),
     ) -> None:
         """A loop group whose rows have `width` bytes, and the passes over each of its tiles."""
-        self._builder.begin(counts, tile, math.prod(counts) * width, streaming, _NO_SLOTS)
+        stores = _STREAMING if streaming else _PREFETCHED if self._outgrows_l2 else _NEAR
+        self._builder.begin(counts, tile, math.prod(counts) * width, stores, _NO_SLOTS)
         for step in chain:
             getattr(self._builder, step.method)(*step.arguments)
         kernels = [step.kernel for step in chain if step.kernel]

@@ -58,6 +58,8 @@ def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterato
     all(takes_whole(k, -(-reads // strides[k])) for k in by_src)
     writes *= 8 if any(loops[-1][3:]) else 1
     all(takes_whole(k, -(-writes // loops[k].dst)) for k in by_dst)
+    if streaming and nest.conversion:  # A broadcast converts once for many of its copies.
+        all(takes_whole(k, 16) for k in by_dst if not (strides[k] or any(loops[k][3:])))
     span = max(width, min(loops[-1].dst, STRETCH))  # So that neighbours are tiled alike.
     growth = sorted(by_dst, key=lambda k: any(loops[k][3:]))
     all(takes_whole(k, nbytes * steps[k] // (span * math.prod(steps))) for k in growth)

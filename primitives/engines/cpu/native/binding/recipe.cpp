@@ -181,11 +181,13 @@ class Recipe::Maker {
   void begin_group(Reader& words) {
     end_group();
     const Indices counts = words.indices();
-    const Index tile = words.word(), cost = words.word(), streaming = words.word();
+    const Index tile = words.word(), cost = words.word(), stores = words.word();
     const Indices slots = words.indices();
     require(slots.size() == slots_.size(), "a loop group needs a slot for each table");
     std::ranges::copy(slots, slots_.begin());
-    if (cost || !at_run_time_) group_ = &program_->begin(kernels_, counts, tile, cost, streaming);
+    require(0 <= stores && stores <= Index(Stores::prefetched), "there are no such stores");
+    if (cost || !at_run_time_)
+      group_ = &program_->begin(kernels_, counts, tile, cost, Stores(stores));
   }
 
   void end_group() {

@@ -63,6 +63,9 @@ struct Rows {
   bool in_phase;
 };
 
+// How a job writes: into L2, into lines that it fetches ahead from beyond there, or past the cache.
+enum class Stores { near, streaming, prefetched };
+
 // Square tiles of registers, in strips along the destination's rows or the source's; tiles with the
 // rows of both in buffers; or several short rows folded into each vector.
 enum class Method { along_dst, along_src, buffered, fold };
@@ -74,7 +77,8 @@ struct Transposition {
   Rows is, js;  // the source's rows, and the destination's
   Index itemsize;
   Method method;
-  bool prefetching, streaming;
+  bool prefetching;  // the source
+  Stores stores;
   Loop batch;
   std::uintptr_t src_end;  // how far a load may go past the source's rows, or 0 for not at all
 };

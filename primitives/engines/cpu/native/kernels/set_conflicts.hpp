@@ -22,7 +22,7 @@ INLINE void each_block(const Byte* base, const Rows& rows, Index size, Index mos
 template <int E>
 NOINLINE void transpose_by_detour(const Transposition& t, const Byte* src, Byte* dst) {
   constexpr Index n = kLine / E, kAcross = 4, kDown = E == 1 ? 2 : 4, kPitch = 5 * kLine;
-  constexpr auto strip = transpose_strip<E, kLine, false, false>;
+  constexpr auto strip = transpose_strip<E, kLine, false, Stores::near>;
   Detour<kDown * n * kPitch> in(kPitch);
   Detour<n * kPitch> out(kPitch);
   constexpr Rows buffered = pitched<kPitch>(std::make_index_sequence<n>());

@@ -136,13 +136,15 @@ INLINE Cursor cursor(const Rows& rows, Index at, bool crosses) {
   return crosses ? Cursor{table, n * rows.stride, rows.stride ? 0 : n} : Cursor{table, W, 0};
 }
 
-template <int E, int W, bool Prefetching, bool Streaming>
+template <int E, int W, bool Prefetching, Stores How>
 NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out, Index count) {
   for (; count--;
        src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
 #pragma GCC unroll 1
     for (int k = 0; Prefetching && k < W / E; ++k) prefetch(src, in.rows[k] + 4 * kLine);
-    if constexpr (Streaming) {
+#pragma GCC unroll 1
+    for (int k = 0; How == Stores::prefetched && k < W / E; ++k) prefetch(dst, out.rows[k] + kLine);
+    if constexpr (How == Stores::streaming) {
       stream_tile<E>(src, in.rows, dst, out.rows);
     } else {
       transpose_tile<E, W>(src, in.rows, dst, out.rows);

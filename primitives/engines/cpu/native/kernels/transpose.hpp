@@ -16,10 +16,12 @@ void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Row
   constexpr Index n = W / E;
   const bool along_j = t.method == Method::along_src;
   const auto strip = [&](Index i, Index j, Index count) {
-    auto kernel = transpose_strip<E, W, false, false>;
+    auto kernel = transpose_strip<E, W, false, Stores::near>;
     if constexpr (W == kLine) {
-      if (t.prefetching) kernel = transpose_strip<E, W, true, false>;
-      if (streaming && (i - i_grid.phase) % n == 0) kernel = transpose_strip<E, W, true, true>;
+      if (t.prefetching) kernel = transpose_strip<E, W, true, Stores::near>;
+      if (t.stores == Stores::prefetched) kernel = transpose_strip<E, W, false, Stores::prefetched>;
+      if (streaming && (i - i_grid.phase) % n == 0)
+        kernel = transpose_strip<E, W, true, Stores::streaming>;
     }
     kernel(src + i * is.stride + j * E, dst + j * js.stride + i * E, cursor<E, W>(is, i, !along_j),
            cursor<E, W>(js, j, along_j), count);
@@ -51,7 +53,7 @@ void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
     return rows.in_phase && head % E == 0 ? head / E : -1;
   };
   const Index i_head = head_of(dst, t.js), j_head = head_of(src, t.is);
-  const bool streaming = t.streaming && i_head >= 0;
+  const bool streaming = t.stores == Stores::streaming && i_head >= 0;
   const Grid is{0, ni, i_head > 0 && (ni >= kLong || streaming) ? i_head : 0};
   const Grid js{0, nj, j_head > 0 && nj >= kLong ? j_head : 0};
 

@@ -42,12 +42,13 @@ class RowTable {
 // What a transposition has besides its rows.
 struct Manner {
   Method method;
-  bool prefetching, streaming;
+  bool prefetching;
+  Stores stores;
 
   Manner(const LoopGroup& group, const Run& run, Method method)
       : method(method),
         prefetching(group.streaming && run.src >= 0),
-        streaming(group.streaming && run.dst >= 0) {
+        stores(run.dst >= 0 ? group.stores : Stores::near) {
     require(run.nbytes <= 16 && !(run.nbytes & (run.nbytes - 1)),
             "only elements of 1, 2, 4, 8 or 16 bytes transpose");
   }
@@ -83,7 +84,7 @@ class TransposePass : public InnerTilePass {
       if (is.count <= 0 || js.count <= 0) return;
       tile.group.kernels.transpose({at.src + i * is.stride + j * itemsize,
                                     at.dst + j * js.stride + i * itemsize, is, js, itemsize,
-                                    manner_.method, manner_.prefetching, manner_.streaming,
+                                    manner_.method, manner_.prefetching, manner_.stores,
                                     batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
     });
   }
@@ -162,7 +163,7 @@ class ColumnsPass : public Pass {
     const Rows columns{offsets, count_, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
     tile.group.kernels.transpose({tile.src(first_), tile.dst(first_), gathers_ ? columns : rows,
                                   gathers_ ? rows : columns, tile.tables.nelems[first_],
-                                  manner_.method, manner_.prefetching, manner_.streaming, kOnce,
+                                  manner_.method, manner_.prefetching, manner_.stores, kOnce,
                                   gathers_ ? 0 : tile.src_end(first_)});
   }
 

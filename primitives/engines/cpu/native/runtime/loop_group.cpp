@@ -68,8 +68,8 @@ void Reach::include(Reach other) {
 }
 
 LoopGroup::LoopGroup(const Kernels& kernels, Indices given, Index tile_rows, Index cost,
-                     bool streaming)
-    : kernels(kernels), counts(given), tile(tile_rows), cost(cost), streaming(streaming) {
+                     Stores stores)
+    : kernels(kernels), counts(given), tile(tile_rows), cost(cost), stores(stores) {
   if (counts.empty()) counts.push_back(1);
   require(counts.size() <= kMaxLoops, "the plan has too many loops");
   require(tile >= 0 && tile <= kStagingBytes, "a tile has too many rows");

@@ -90,7 +90,7 @@ class LoopGroup {
   };
 
   // `tile` is 0 where there will be no passes. `cost` weighs the loop group against the others.
-  LoopGroup(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
+  LoopGroup(const Kernels& kernels, Indices counts, Index tile, Index cost, Stores stores);
   LoopGroup(LoopGroup&&) = default;
 
   // Adds a run whose element has `src_bytes`, and which these loops repeat within each row. The
@@ -111,7 +111,8 @@ class LoopGroup {
   const Kernels& kernels;
   Few<Index> counts;
   Index tile, cost;
-  bool streaming;
+  Stores stores;
+  bool streaming = stores == Stores::streaming;
   Few<Ends, 3> ends;
   Few<Index> nelems, istrides, ostrides, starts{0};
   Reach quant_params;

@@ -125,8 +125,8 @@ const Indexing& Program::indexing() const {
 }
 
 LoopGroup& Program::begin(const Kernels& kernels, Indices counts, Index tile, Index cost,
-                          bool streaming) {
-  return groups_.emplace_back(kernels, counts, tile, cost, streaming);
+                          Stores stores) {
+  return groups_.emplace_back(kernels, counts, tile, cost, stores);
 }
 
 void Program::end(const Slots& slots) {

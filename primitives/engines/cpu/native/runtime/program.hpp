@@ -28,7 +28,7 @@ class Program {
           std::shared_ptr<const std::string> constants);
 
   // A loop group is begun, given its runs, and then either ended or dropped.
-  LoopGroup& begin(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
+  LoopGroup& begin(const Kernels& kernels, Indices counts, Index tile, Index cost, Stores stores);
   void end(const Slots& slots);
   void drop() { groups_.pop_back(); }
   // Gives the program its indexed loop, before any loop group is begun.
