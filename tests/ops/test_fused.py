@@ -289,3 +289,16 @@ def test_an_engine_gets_terms_only_if_it_takes_them():
     with pytest.raises(Unimplemented, match="'Released' does not take terms"):
         fused(lambda x: x / 3, X, engine=Released())
     testing.check_engine(Released(), count=40)
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_a_division_by_a_constant_has_numpys_bits(isa):
+    rng = np.random.default_rng(0)
+    exponents = np.sort(rng.uniform(-150, 128, (300, 1)), 0) + rng.uniform(-1, 0, (300, 999))
+    x = (np.exp2(exponents) * rng.choice((-1, 0, 1, 1), exponents.shape)).astype(np.float32)
+    divisors = np.exp2(rng.uniform(-60, 60, (300, 1))).astype(np.float32)
+    divisors.view(np.int32)[::3] |= 0x7FFFFF  # The hardest reciprocals.
+    op = FusedDesc(lambda x: -x / divisors, [MemoryDesc.from_array(x)])
+    with np.errstate(all="ignore"):
+        expected = -x / divisors
+    assert np.asarray(op.init(ENGINES[isa][0]).build().execute([x])).tobytes() == expected.tobytes()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "convert.hpp"
+#include "division.hpp"
 
 namespace primitives {
 namespace {
@@ -127,7 +128,10 @@ class Computer {
       } else {
         const Work y = Work(term.operation == Term::saturate ? kLargest[min(int(c_.to), 5)]
                                                              : operands[row * down]);
-        operate(term.operation, from, to, count, [y]<class V>(Index, V) { return y - V{}; });
+        const bool divides = term.operation == Term::divide && kSize == 4;
+        const Index done = divides ? divide_moderate(from, to, count, y) : 0;
+        operate(term.operation, from + done * kSize, to + done * kSize, count - done,
+                [y]<class V>(Index, V) { return y - V{}; });
       }
     }
   }

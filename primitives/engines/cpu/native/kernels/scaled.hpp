@@ -1,6 +1,7 @@
 // Values to codes, and codes to values: a conversion with each group's scale on the way.
 #pragma once
 
+#include "division.hpp"
 #include "groups.hpp"
 
 namespace primitives {
@@ -30,24 +31,6 @@ struct Shifted {
   static INLINE Ints word(Floats x) { return __builtin_convertvector(at_most(x + 8.5f, 15), Ints); }
   static INLINE void encode(Byte* dst, Floats x) { narrow<1>(dst, Bits(word(x))); }
 };
-
-#if defined(__FMA__)
-// Between these bounds nothing below underflows, unless the quotient is too small for any code.
-INLINE bool has_reciprocal(float scale) {
-  return load<std::uint32_t>(&scale) - (67u << 23) < 120u << 23;
-}
-
-// The exact remainder corrects the product to the quotient's own rounding (Brisebarre, Muller and
-// Raina, 2004), at a third of a division's cost. It is NaN where the product is infinite.
-INLINE Floats quotient(Floats x, float scale) {
-  const Floats reciprocal = splat(1 / scale), near = x * reciprocal;
-  const Floats exact = X86(fnmadd_ps)(X86(fmsub_ps)(near, splat(scale), x), reciprocal, near);
-  return exact == exact ? exact : near;
-}
-#else
-INLINE bool has_reciprocal(float) { return false; }
-INLINE Floats quotient(Floats x, float scale) { return x / scale; }
-#endif
 
 // A quotient comes here as `x`.
 template <Scaling How>
