@@ -42,7 +42,7 @@ def _gguf(name: str, x: Array, q: Quantized) -> tuple[Calls, Calls]:
 
 
 def _torchao(torch: Any, format: Format, x: Array) -> tuple[Calls, Calls]:
-    logging.getLogger("torchao").setLevel(logging.ERROR)
+    logging.disable()  # Inductor reports at length what it cannot compile.
     from torchao.prototype.mx_formats import mx_tensor, nvfp4_tensor
     from torchao.quantization import quant_primitives as affine
 

@@ -14,6 +14,8 @@ import pytest
 
 from memory import MemoryDesc
 from primitives import ReorderDesc
+from primitives.engines.cpu.engine import CpuEngine
+from primitives.engines.cpu.schedule.processor import Processor
 from primitives.testing.arena import Arena
 from tests.cpu.fences import Fenced
 from tests.cpu.problems import FAMILIES, SEEDS, problem
@@ -115,3 +117,19 @@ def test_a_read_of_one_byte_past_a_fence_crashes(start, stray):
     """
     fault = signal.SIGBUS if sys.platform == "darwin" else signal.SIGSEGV
     assert run(script, status=-fault, PYTHONFAULTHANDLER="") == "700\n"
+
+
+def kernels(op, processor):
+    return "\n".join(op.init(CpuEngine(processor=processor)).build().kernel.describe())
+
+
+def test_a_large_l2_does_not_cut_a_tiles_contiguous_loop():
+    src = MemoryDesc((4, 319, 5, 202), "f32")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "f32", "badc"))
+    assert "202 rows" not in kernels(op, Processor("portable", 48 << 10, 2 << 20, 300 << 20))
+
+
+def test_runs_of_16_bytes_stream_by_way_of_the_staging_buffer():
+    src = MemoryDesc((64, 256, 24, 24), "bf16", "acdb")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "bf16", "aBcd8b"))
+    assert ", stream" in kernels(op, Processor("portable"))

@@ -72,7 +72,9 @@ class Scheduler:
         self._streaming = traffic > (least := self._figures.streaming) and 8 * plan.nbytes > least
         self._outgrows_l2 = traffic > 2 * processor.l2
         # A tile is a part of L2, but leaves tiles for every thread, and room to take a loop whole.
-        self._large = min(processor.l2 // 4, MAX_TILE // 2, max(traffic // 24, processor.l1 * 2 // 3))
+        self._large = min(
+            processor.l2 // 4, MAX_TILE // 2, max(traffic // 24, processor.l1 * 2 // 3)
+        )
         # Reading and streaming take turns, and only short turns overlap.
         self._small = processor.l1 // 4 if self._streaming else self._large
 
