@@ -37,7 +37,10 @@ JOBS = [
     Job("short rows, 12 B", (100_000, 3), "f4", 0, 200_000),
     Job("chosen columns", (4000, 300), "f4", 1, 100),
     Job("beams", (12, 8, 12, 100, 64), "f2", 1, 8),
-    *[Job(f"paged write, {n:,} tokens", _CACHE, "f2", 0, n, True) for n in (1, 32, 2000)],
+    *[
+        Job(f"paged write, {n:,} token" + "s" * (n > 1), _CACHE, "f2", 0, n, True)
+        for n in (1, 32, 2000)
+    ],
 ]
 
 
