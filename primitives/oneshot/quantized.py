@@ -143,7 +143,7 @@ def _read(name: str, given: Any, due: MemoryDesc, whole: str, any_shape: bool) -
     if x.dtype != due.dtype.numpy:
         x = _converted(name, x, due.dtype)
     x = x.reshape(due.dims)
-    return reorder(x, None) if x.dtype in UNPACKED else as_memory(x)
+    return reorder(x) if x.dtype in UNPACKED else as_memory(x)
 
 
 def _has_dims(x: Array, due: MemoryDesc) -> bool:

@@ -17,7 +17,7 @@ from primitives.engine import engine_of
 from primitives.oneshot import plans
 from primitives.oneshot.quantized import Quantized, read_parts
 from primitives.oneshot.tensors import as_destination, as_memory
-from primitives.ops.coded import DequantizeDesc, QuantizeDesc
+from primitives.ops.coded import DequantizeDesc, QuantizeDesc, arguments_of
 from primitives.ops.reorder import ReorderDesc
 from primitives.plan.formats import Coding, Format, FormatLike, read_format
 from primitives.runtime.bound import Bound
@@ -143,11 +143,7 @@ def _plan(coding: Coding, dtype: DataType, dims: Ints, device: str) -> Primitive
 
 
 def _describe(coding: Coding, descs: Sequence[MemoryDesc]) -> QuantizeDesc | DequantizeDesc:
-    tensors = dict(zip(coding.names, descs, strict=True))
-    wide, _ = tensors.pop("wide"), tensors.pop("tensor_scale", None)
-    if coding.encodes:
-        return QuantizeDesc(wide, coding.format, compute_scales=coding.computes, **tensors)
-    return DequantizeDesc(coding.format, wide, **tensors)
+    return (QuantizeDesc if coding.encodes else DequantizeDesc)(**arguments_of(coding, descs))
 
 
 @functools.lru_cache(256)

@@ -174,7 +174,7 @@ def _stores(array: MemoryDesc, tag: str, desc: MemoryDesc) -> bool:
 
 
 def _relabelled(array: MemoryDesc, layout: str) -> MemoryDesc:
-    """The tensor that `array` holds, if its axes are the dims and blocks of `tag` in order."""
+    """The tensor that `array` holds, if its axes are the dims and blocks of `layout` in order."""
     if (tag := name_of(layout)) is None:
         raise TypeError(f"src_layout must be a tag, not {type(layout).__name__}")
     order, blocks = parse_tag(tag_for(tag, array.ndim))

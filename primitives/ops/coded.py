@@ -53,15 +53,7 @@ class _CodedDesc(OpDesc):
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = dict(zip(self._coding.names, self.srcs + self.dsts, strict=True))
-        wide, _ = state.pop("wide"), state.pop("tensor_scale", None)
-        if self._coding.encodes:
-            return state | {
-                "format": self.format,
-                "src": wide,
-                "compute_scales": self._coding.computes,
-            }
-        return state | {"format": self.format, "dst": wide}
+        return arguments_of(self._coding, self.srcs + self.dsts)
 
     def _ties(self) -> tuple[Tie, None]:
         rank, names = self.srcs[0].ndim, self._coding.names
@@ -77,6 +69,14 @@ class _CodedDesc(OpDesc):
 
     def _own_dim(self, tensor: int, dim: int) -> int | None:
         return None if self._coding.names[tensor] == "tensor_scale" else dim
+
+
+def arguments_of(coding: Coding, descs: Sequence[MemoryDesc]) -> dict[str, Any]:
+    """What the operation's constructor takes, for the tensors of a call in their order."""
+    tensors = dict(zip(coding.names, descs, strict=True))
+    wide, _ = tensors.pop("wide"), tensors.pop("tensor_scale", None)
+    own = {"src": wide, "compute_scales": coding.computes} if coding.encodes else {"dst": wide}
+    return {**tensors, "format": coding.format, **own}
 
 
 def _checked(name: str, desc: MemoryDesc, due: MemoryDesc | None, format: Format) -> MemoryDesc:

@@ -15,13 +15,13 @@ from primitives.engines.cpu.schedule.narrow import Mover
 from primitives.plan import Loop, Run
 from primitives.plan.blocks import Block, Field
 from primitives.plan.formats import Rule
+from primitives.plan.loops import ONCE
 
 # In the order of the native `Code`.
 _CODES = (
     *map(DataType, ("s8", "u8", "s16", "f32", "f8_e4m3", "f8_e5m2", "f4_e2m1")),
     *(Rule.Q8_0, Rule.Q4_0),
 )
-_ONCE = Loop(1, 0, 0)
 
 
 class Scaling(enum.IntEnum):
@@ -59,7 +59,7 @@ class BoxPasses:
     def load_one(self, x: Operand, array: int) -> None:
         """The bits of a tensor's only element."""
         run = Run(x.buffer, STAGING, x.offset, array, 4, self._unmoved, self._unmoved)
-        self.mover.add("copy", "copy", run, [_ONCE], 0, 1, False)
+        self.mover.add("copy", "copy", run, [ONCE], 0, 1, False)
 
     def store(
         self, box: Box, x: Operand, start: int, dtype: DataType, streaming: bool = False
@@ -105,7 +105,7 @@ class BoxPasses:
     ) -> None:
         """Staged numbers, in `count` groups of `width`, times their groups' factors."""
         run = Run(STAGING, STAGING, src, dst, 1, self._unmoved, self._unmoved)
-        groups = run, _ONCE, _ONCE, count, width, False, factors, factors
+        groups = run, ONCE, ONCE, count, width, False, factors, factors
         how = _CODES.index(code), int(Scaling.MULTIPLY)
         self.mover.add("multiply", "scaled", *groups, False, *how)
 

@@ -19,7 +19,7 @@ from memory.dtypes import CARRIERS, limits
 from primitives.engines.cpu.native import RANGES
 from primitives.engines.cpu.schedule.box_passes import BoxPasses, Floats, Scaling
 from primitives.engines.cpu.schedule.boxes import Operand, View, boxes, fit_a_tile
-from primitives.engines.cpu.schedule.narrow import UNPACKED, Mover
+from primitives.engines.cpu.schedule.narrow import WIDER, Mover
 from primitives.engines.cpu.schedule.passes import TYPE_CODES
 from primitives.plan import Loop, Plan
 from primitives.plan.blocks import Block, Field
@@ -218,7 +218,7 @@ class CodingSchedule:
             if block.m is not None:
                 how = Scaling.MULTIPLY_SUBTRACT if block.mins else Scaling.MULTIPLY_ADD
         else:
-            code = _staged_type(format.dtype, UNPACKED)
+            code = _staged_type(format.dtype, WIDER)
             there = tile.box.direct(data) if data.dtype is code else None
             codes = there or tile.stage(code)
             if not there:

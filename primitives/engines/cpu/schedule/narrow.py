@@ -21,10 +21,10 @@ from primitives.engines.cpu.schedule.staging import as_bits, redirected
 from primitives.engines.cpu.schedule.tiling import assigned
 from primitives.plan import Action, Loop, Nest, Plan, normalise
 from primitives.plan.formulas import is_fixed
-from primitives.plan.loops import Conversion, count, resized
+from primitives.plan.loops import ONCE, Conversion, count, resized
 
 #: What each unpacks to, in the order of the native `Narrow`. E5M2 holds every value of E2M1.
-UNPACKED = CARRIERS | {DataType.f4_e2m1: DataType.f8_e5m2}
+WIDER = CARRIERS | {DataType.f4_e2m1: DataType.f8_e5m2}
 #: The elements of a tile, and those that it takes in a row before it serves the source's lines.
 _TILE, _ROW = 4096, 128
 
@@ -52,7 +52,7 @@ def parted(plan: Plan) -> tuple[list[Nest], list[Nest]]:
 
 def _paired(nest: Nest) -> tuple[list[Nest], list[Nest]]:
     """Whole bytes, and the lone halves at the ends of their rows."""
-    *outer, row = nest.loops or [Loop(1, 0, 0)]
+    *outer, row = nest.loops or [ONCE]
     a, b = nest.src_offset if nest.src is not None else nest.dst_offset, nest.dst_offset
     head = b % 2
     if (
@@ -89,7 +89,7 @@ def tiles_of(nest: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
     for k, most in turns:
         room = min(most, _TILE * int(steps[k]) // math.prod(map(int, steps)))
         steps[k] = loops[k].size if loops[k].size <= room else max(power_of_two(room), steps[k])
-    whole = TiledNest(src, nest.dst, offset, nest.dst_offset, loops, (), Loop(1, 0, 0), conversion)
+    whole = TiledNest(src, nest.dst, offset, nest.dst_offset, loops, (), ONCE, conversion)
     return assigned(whole, steps, None)
 
 
@@ -110,11 +110,11 @@ class Mover:
         """The nest's loops are all `inner` ones. Where it is staged, its last one is dense."""
         assert nest.conversion
         source, target, scales, _, _ = conversion = nest.conversion
-        if source in UNPACKED:
-            wider = UNPACKED[source]
+        if source in WIDER:
+            wider = WIDER[source]
             is_last = nest.dst == STAGING and target is wider and not scales
             there, nest = (nest, nest) if is_last else self._aside(nest, wider)
-            self.add_rows("unpack", "packing", there, 1, [*UNPACKED].index(source), False)
+            self.add_rows("unpack", "packing", there, 1, [*WIDER].index(source), False)
             if not is_last:
                 self.move(nest._replace(conversion=conversion._replace(source=wider)), streaming)
         elif target in CARRIERS:
@@ -122,7 +122,7 @@ class Mover:
             if nest.src != STAGING or source is not wider or scales:
                 there, nest = self._aside(nest, wider)
                 self.move(there._replace(conversion=conversion._replace(target=wider)))
-            self.add_rows("pack", "packing", nest, 1, [*UNPACKED].index(target), True)
+            self.add_rows("pack", "packing", nest, 1, [*WIDER].index(target), True)
         elif source is target and not scales:
             self.passes += self.work.passes([as_bits(nest, source.itemsize)], streaming)
         else:
