@@ -10,17 +10,18 @@ import re
 import signal
 import sys
 
+import numpy as np
 import pytest
 
 from memory import MemoryDesc
-from primitives import ReorderDesc
+from primitives import ReorderDesc, SplitDesc
 from primitives.engines.cpu.engine import CpuEngine
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.testing.arena import Arena
 from tests.cpu.fences import Fenced
 from tests.cpu.problems import FAMILIES, SEEDS, problem
 from tests.cpu.processes import run
-from tests.cpu.processors import ENGINES
+from tests.cpu.processors import ENGINES, TINY
 
 
 def placements(descs, rng):
@@ -74,7 +75,7 @@ def test_every_processor_gives_the_bytes_of_the_reference(family, seed):
         ("columns", "transpose"),
         ("transposes", "transpose along dst"),
         ("transposes", "transpose along src"),
-        ("set_conflicts", "transpose buffered"),
+        ("set_conflicts", "copy"),
         ("slivers", "transpose folded"),
         ("blocks", "transpose"),
         ("strides", "weave"),
@@ -133,3 +134,29 @@ def test_runs_of_16_bytes_stream_by_way_of_the_staging_buffer():
     src = MemoryDesc((64, 256, 24, 24), "bf16", "acdb")
     op = ReorderDesc(src, MemoryDesc(src.dims, "bf16", "aBcd8b"))
     assert ", stream" in kernels(op, Processor("portable"))
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("skew", [0, 1, 16, 63])
+@pytest.mark.parametrize("dims", [(1030, 2100), (257, 9000), (515, 3, 1400), (70, 130, 300)])
+def test_streamed_rows_that_share_lines_are_written_whole(dims, skew, isa):
+    x = np.random.default_rng(0).integers(1, 256, dims, np.uint8).T
+    room = np.zeros(x.size + 192, np.uint8)
+    start = 64 + (skew - room.ctypes.data) % 64
+    out = room[start : start + x.size].reshape(x.shape)
+    op = ReorderDesc(MemoryDesc.from_array(x), MemoryDesc.from_array(out))
+    pd = op.init(CpuEngine(processor=Processor(isa, *TINY)))
+    assert ", stream" in pd.explain()
+    pd.build().execute(x, out)
+    assert np.array_equal(out, x)
+    assert np.count_nonzero(room) == x.size
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("rows", range(5000, 5012))
+def test_a_weave_of_few_rows_to_a_vector_leaves_none_out(rows, isa):
+    x = np.random.default_rng(0).integers(1, 256, (rows, 210), np.uint8)[:, ::2]
+    parts = [MemoryDesc((rows, n), "u8") for n in (3, 102)]
+    pd = SplitDesc(MemoryDesc.from_array(x), 1, parts).init(ENGINES[isa][0])
+    assert "weave" in pd.explain()
+    assert np.array_equal(pd.build().execute(x)[0], x[:, :3])

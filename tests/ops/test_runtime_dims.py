@@ -71,7 +71,7 @@ def test_a_call_neither_plans_nor_leaves_the_native_path(monkeypatch):
     images = values(20, 90, 3), values(20, 40, 3)
     crop = MemoryDesc((20, 32, 3), "f32")
     collate = ConcatDesc([crop] * 2, 0, dtype="f16").init(runtime_dims=[0, 1]).build()
-    monkeypatch.setattr(cpu, "Scheduler", None)
+    monkeypatch.setattr(cpu, "schedule", None)
     monkeypatch.setattr(Primitive, "bind", None)
     for rows, columns, step in (20, 32, 1), (7, 30, -1), (1, 5, 2), (0, 0, 1):
         crops = [images[0][:rows, ::step][:, :columns], images[1][:rows, :columns]]
@@ -88,7 +88,7 @@ def test_a_cache_grows_in_place_with_one_more_kernel(monkeypatch):
         bound()
         assert bound.nbytes_moved == TOKEN.nbytes
         if n == 2:
-            monkeypatch.setattr(cpu, "Scheduler", None)
+            monkeypatch.setattr(cpu, "schedule", None)
     assert_array_equal(whole[:, :, :20], expected)
 
 

@@ -24,9 +24,17 @@ struct Tally {
   std::thread::id caller = std::this_thread::get_id();
   mutable std::vector<int> cells;
 
+  // Each thread counts a cell only when it comes to its next one, or finishes.
+  static inline thread_local Index held = -1;
+
+  static void finish(const void* context) noexcept {
+    if (held >= 0) ++static_cast<const Tally*>(context)->cells[held];
+    held = -1;
+  }
+
   static void count(const void* context, Index begin, Index end) noexcept {
     const Tally& tally = *static_cast<const Tally*>(context);
-    for (Index k = (begin + kCell - 1) / kCell; k * kCell < end; ++k) ++tally.cells[k];
+    for (Index k = (begin + kCell - 1) / kCell; k * kCell < end; ++k) finish(context), held = k;
     if (tally.caller != std::this_thread::get_id()) helped.fetch_add(1, std::memory_order_relaxed);
     if (begin % 7 == 0) std::this_thread::yield();
   }
@@ -57,7 +65,7 @@ void call(int seed, int most_threads) {
     const Tally tally{.cells = std::vector<int>(cells)};
     std::optional<primitives::KeepAwake> awake;
     if (random() % 8 == 0) awake.emplace();
-    primitives::share(cells * kCell, Tally::count, &tally, equips[random() % 4]);
+    primitives::share(cells * kCell, Tally::count, &tally, equips[random() % 4], Tally::finish);
     if (tally.cells != std::vector<int>(cells, 1)) {
       std::fprintf(stderr, "job %d of caller %d did not do each cell once\n", job, seed);
       std::_Exit(1);

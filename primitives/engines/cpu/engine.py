@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from primitives.engine import Call, Engine, Kernel
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Chooser
-from primitives.engines.cpu.schedule.groups import Scheduler
 from primitives.engines.cpu.schedule.processor import Processor, detect
+from primitives.engines.cpu.schedule.scheduler import schedule
 from primitives.plan import Plan
 
 
@@ -44,8 +44,7 @@ class CpuKernel(Kernel):
     needs_scratchpad = False
 
     def __init__(self, plan: Plan, processor: Processor, choose: Chooser | None = None) -> None:
-        scheduler = Scheduler(plan, processor, choose)
-        self._executable, self._groups = scheduler.executable, scheduler.groups
+        self._executable, self._groups = schedule(plan, processor, choose)
         # The native method itself, since a Python frame would double the cost of a tiny call.
         self._try_run = self._executable.shortcut()  # type: ignore[method-assign, assignment]
 

@@ -210,18 +210,9 @@ class TileWork:
                 whole = whole._replace(inner=(), run=Loop(width, 1, 1))
             loops, width, plain = whole.loops, whole.run.size, not (row[1:] or head.conversion)
             strides, nbytes = lay_out(loops, order_of(loops, DST), width, DST)
-            along, across, rest = passes.sides_of(loops, width)
-            aligned = not any(loop.dst % LINE for loop in along + rest)
-            in_lines = aligned and min(count(along), count(across)) * width >= LINE
             if plain and width >= STRETCH:
                 streams.append(passes.copy(whole, self._vector, streaming=True))
-            elif (
-                (plain and in_lines and width in TRANSPOSABLE[:-1])
-                or stretch(width, loops, DST) < STRETCH
-                or start + nbytes > STAGING_BYTES
-            ):
-                # A transpose streams whole lines itself, but the widest elements have too short
-                # rows for that. Parts of lines cannot stream.
+            elif stretch(width, loops, DST) < LINE or start + nbytes > STAGING_BYTES:
                 writers += row
             else:
                 self._used += nbytes

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from memory.common.checks import Ints
 from primitives.engines.cpu.native import CONSTANTS
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Nest, Plan, Run
@@ -52,6 +53,14 @@ class TiledNest(NamedTuple):
         """What one row holds, on the wider side."""
         size, src, dst, _, _ = self.run
         return size * (src if src > dst else dst) * count(self.inner)
+
+    @property
+    def counts(self) -> Ints:
+        return tuple([loop.size for loop in self.shared])
+
+    @property
+    def nbytes(self) -> int:
+        return count(self.shared) * self.row_bytes
 
     @property
     def loops(self) -> list[Loop]:
@@ -118,12 +127,12 @@ def grouped(nests: Iterable[TiledNest]) -> Iterable[list[TiledNest]]:
     by_rows: dict[int, list[TiledNest]] = {}
     for nest in sorted(nests, key=operator.attrgetter("dst", "dst_offset")):
         by_rows.setdefault(count(nest.shared), []).append(nest)
-    groups: dict[tuple[int, ...], list[TiledNest]] = {}
+    groups: dict[Ints, list[TiledNest]] = {}
     for candidates in by_rows.values():
         alike = split_alike([nest.shared for nest in candidates]) if candidates[1:] else None
         for i, nest in enumerate(candidates):
             nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
-            groups.setdefault(tuple([loop.size for loop in nest.shared]), []).append(nest)
+            groups.setdefault(nest.counts, []).append(nest)
     return groups.values()
 
 

@@ -21,7 +21,7 @@ from primitives.plan.terms import Operation
 #: Element sizes that the transpose kernels have, and the longest row of a weave.
 TRANSPOSABLE, MAX_WOVEN = (1, 2, 4, 8, 16), 16 * LINE
 #: In the order of the native `Method`.
-_METHODS = "transpose along dst", "transpose along src", "transpose buffered", "transpose folded"
+_METHODS = "transpose along dst", "transpose along src", "transpose folded"
 _in_order = functools.partial(sorted, key=operator.itemgetter(DST), reverse=True)
 #: The native term that follows those of a computation.
 _SATURATE = [(len(Operation), 0, 0)]
@@ -98,7 +98,7 @@ def row_blocks(runs: Sequence[Run], nbytes: int) -> tuple[list[Run], int]:
 def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
     """Of runs side by side, or of one run's rows: just short of a vector, and just past one."""
     tile, widths = nests[0].loops, [sum([nest.run.size for nest in nests])]
-    loops, window = _in_order(tile), LINE if vector == LINE else 16
+    loops = _in_order(tile)
     for loop in reversed(loops):
         if loop is tile[0] or loop.dst != widths[-1] or widths[-1] >= vector:
             break
@@ -110,14 +110,14 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         *outer, repeat = _walked(around)
         adjoins = int(repeat.dst) == int(row)  # As described: the kernel adapts to each call's own.
         period = min(max(vector // row, 1), repeat.size) if adjoins else 1
-        lanes, periods = -(-row // vector), count(outer) * -(-repeat.size // period)
-        if nests[1:]:  # Runs that walk one buffer in step share their loads.
-            spans = {(x.src, x.shared[-1].src, x.src_offset // window): x.run.size for x in nests}
-            loads = sum([windows([(x[1], period)], n, window) for x, n in spans.items()], lanes - 1)
-        else:
-            taken = [(x.src, min(x.size, -(-vector // x.dst))) for x in inside]
-            loads = windows([*taken, (repeat.src, period)], widths[0], window)
-            loads = lanes * (loads + (lanes > 1 and row % vector > 0))
+        lanes = -(-row // vector)
+        if (loads := _loads(nests, inside, repeat, period, vector)) > MAX_WINDOWS and period > 1:
+            period = max(period * MAX_WINDOWS // 2 // loads, 1)  # Fewer rows take fewer windows.
+            loads = _loads(nests, inside, repeat, period, vector)
+        loads = (
+            loads + lanes - 1 if nests[1:] else lanes * (loads + (lanes > 1 and row % vector > 0))
+        )
+        periods = count(outer) * -(-repeat.size // period)
         if row > MAX_WOVEN or loads > MAX_WINDOWS * lanes:
             continue
         ragged = period * row < vector or repeat.size % period > 0
@@ -128,9 +128,24 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         # Half of the loads straddle two lines, and a store that may not spill is masked.
         gaps = row < vector and not adjoins
         moves = periods * (lanes + 1.5 * loads + 2 * (1 + (vector < LINE)) * gaps)
+        moves += 2 * periods * max(loads - 6 * lanes, 0)  # Beyond six, the pointers spill.
         cost = Cost(0, moves, periods * loads, 2 * lanes * calls, periods * misses)
         runs, order = [nest.as_run(nest.run.size) for nest in nests], around + inside
-        yield Pass("weave", cost, nests, "weave", (runs, order, order.index(tile[0]), depth))
+        yield Pass(
+            "weave", cost, nests, "weave", (runs, order, order.index(tile[0]), depth, int(period))
+        )
+
+
+def _loads(
+    nests: Sequence[TiledNest], inside: list[Loop], repeat: Loop, period: int, vector: int
+) -> int:
+    """The windows of one vector of a weave, or of a whole row if it has several runs."""
+    window = LINE if vector == LINE else 16
+    if nests[1:]:  # Runs that walk one buffer in step share their loads.
+        spans = {(x.src, x.shared[-1].src, x.src_offset // window): x.run.size for x in nests}
+        return sum([windows([(x[1], period)], n, window) for x, n in spans.items()])
+    taken = [(x.src, min(x.size, -(-vector // x.dst))) for x in inside]
+    return windows([*taken, (repeat.src, period)], nests[0].run.size, window)
 
 
 def sides_of(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list[Loop]]:
@@ -173,24 +188,14 @@ def _methods(
     (short, long), matrices, calls = sorted((ins, outs)), count(batch), count(batch[:-1])
     if short * width >= 16:
         n = min(power_of_two(short), LINE // width)
-        tiles = matrices * -(-ins // n) * -(-outs // n)
-        vectors = tiles * n * max(n * width // vector, 1)
+        vectors = matrices * -(-ins // n) * -(-outs // n) * n * max(n * width // vector, 1)
         shuffles = vectors * math.log2(min(n, vector // width))
-        reads, writes = vectors * overflow(src, n), vectors * overflow(dst, n)
-        # A strip that runs along some rows finds their lines again, and one across them does not.
-        by_dst = src, outs, reads / 2 + writes / (1 + (n <= 16))
-        for method, (crossed, rows, misses) in enumerate(
-            [by_dst, (dst, ins, reads / 8 + 2 * writes)]
-        ):
-            unforeseen = vectors * (abs(crossed[-1][0]) > 8 * LINE) / 2  # By the prefetcher.
-            yield (
-                method,
-                Cost(
-                    unforeseen, 3 * vectors, shuffles, calls + matrices * (1 + rows / n) / 2, misses
-                ),
-            )
-        if n * width == LINE and reads + writes:
-            yield 2, Cost(4 * tiles * n, 7 * vectors, shuffles, calls + tiles / 2)
+        misses = vectors * (overflow(src, n) / 2 + overflow(dst, n))
+        # The prefetcher follows the rows that a strip runs along, and few of those that it crosses.
+        for method, (crossed, rows, strips) in enumerate([(src, ins, outs), (dst, outs, ins)]):
+            unforeseen = vectors * (abs(crossed[-1][0]) > 8 * LINE and rows > 32) / (2 + method)
+            entered = calls + matrices * (1 + strips / n) / 2
+            yield method, Cost(unforeseen, 3 * vectors, shuffles, entered, misses)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         narrow, planes = (dst, src) if ins < outs else (src, dst)
         dense = int(narrow[0][0] * narrow[0][1]) == int(long * short * width) and int(
@@ -201,7 +206,7 @@ def _methods(
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
         moves = 2 * (vectors + (vectors * vector // lane if dense else 1.5 * matrices * long))
         misses = vectors * (overflow(planes) + overflow(narrow, vector // width))
-        yield 3, Cost(0, moves, vectors * math.log2(2 * n), 5 * calls + matrices / 4, misses)
+        yield 2, Cost(0, moves, vectors * math.log2(2 * n), 5 * calls + matrices / 4, misses)
 
 
 def convert(nest: TiledNest, vector: int) -> Pass:

@@ -5,21 +5,51 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from primitives.engines.cpu.native import STAGING_BYTES
+from memory.common.checks import Ints
+from primitives.engines.cpu.native import FEW_STREAMS, STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
-from primitives.engines.cpu.schedule.processor import LINE
+from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.plan.formulas import cut, is_fixed
 from primitives.plan.loops import ONCE, coarsened, count, resized, shifted
 
 #: What a tile may take of the staging buffer, which it can pass through three times.
 MAX_TILE = STAGING_BYTES // 4
-#: The contiguous bytes that use their lines well. From memory, it takes four times as many.
+#: The contiguous bytes that use their lines well.
 STRETCH = 4 * LINE
+#: Those that a tile reads and writes. In the cache, threads must not write near one another. From
+#: memory, only long reads are foreseen, while whole lines stream out in any order.
+_FROM_CACHE, _FROM_MEMORY = (2 * LINE, 16 * LINE), (32 * LINE, 4 * LINE)
 #: A loop of so many steps pays for a kernel's call.
 LONG_LOOP = 32
 
 
-def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterator[TiledNest]:
+class Tiling:
+    """The sizes of one job's tiles."""
+
+    def __init__(self, processor: Processor, traffic: int, streaming: bool) -> None:
+        self._streaming = streaming
+        # A tile is a part of L2, but leaves tiles for every thread, and room to take a loop whole.
+        self._large = min(processor.l2 // 16, max(traffic // 24, processor.l1 * 2 // 3))
+        # Reading and streaming take turns, and only short turns overlap.
+        self._small = processor.l1 // 3 if streaming else self._large
+        # Where threads share the job, they share its small loop groups too.
+        self._least = 8 * STRETCH if traffic > 8 * processor.l1 else self._small
+
+    def of(self, nest: TiledNest, alone: bool) -> Iterator[TiledNest]:
+        return _tiled(nest, self._within(nest.nbytes), self._streaming, alone)
+
+    def rows(self, counts: Ints, width: int, nests: int, least: int) -> int:
+        """Those of a loop group's tile. It takes them all where a second tile would be short."""
+        rows, few = counts[-1], self._within(math.prod(counts) * width)
+        nbytes = few if nests <= FEW_STREAMS else max(self._large, nests * 8 * LINE)
+        tile = max(power_of_two(min(nbytes, MAX_TILE) // width), least)
+        return rows if rows < 2 * tile and (rows <= tile or rows * width <= MAX_TILE) else tile
+
+    def _within(self, nbytes: int) -> int:
+        return min(self._small, max(int(nbytes) // 4, self._least))
+
+
+def _tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterator[TiledNest]:
     """Gives roles to the loops in `shared`, for tiles of about `nbytes`."""
     if nest.conversion and nest.row_bytes > STRETCH:
         nest = nest._replace(shared=(*nest.shared, nest.run), run=resized(nest.run, 1))
@@ -54,9 +84,9 @@ def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterato
 
     # A tile takes the innermost loops of either side, until it has a stretch of both. It then
     # grows until it pays for its calls, first where it can use the same scales again.
-    reads, writes = (4 * STRETCH, 2 * STRETCH) if streaming else (STRETCH, STRETCH)
+    reads, writes = _FROM_MEMORY if streaming else _FROM_CACHE
     all(takes_whole(k, -(-reads // strides[k])) for k in by_src)
-    writes *= 8 if any(loops[-1][3:]) else 1
+    writes = max(writes, 32 * LINE * any(loops[-1][3:]))
     all(takes_whole(k, -(-writes // loops[k].dst)) for k in by_dst)
     if streaming and nest.conversion:  # A broadcast converts once for many of its copies.
         all(takes_whole(k, 16) for k in by_dst if not (strides[k] or any(loops[k][3:])))
@@ -66,8 +96,9 @@ def tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterato
     while width * math.prod(steps) > MAX_TILE:
         steps[steps.index(max(steps))] = power_of_two(max(steps) * 2 // 3)
 
-    # Of the loops that it takes in part, one counts the rows. Without one, an outer loop does.
-    others = sorted([k for k in by_dst if steps[k] < loops[k].size], key=lambda k: steps[k] == 1)
+    # A loop that it takes in part counts the rows. In a stream, each tile must continue the last.
+    others = [k for k in by_dst if steps[k] < loops[k].size]
+    others.sort(key=lambda k: steps[k] == 1 and not streaming)
     yield from assigned(nest, steps, others[0] if others else None)
 
 

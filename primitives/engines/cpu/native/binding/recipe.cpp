@@ -181,13 +181,11 @@ class Recipe::Maker {
   void begin_group(Reader& words) {
     end_group();
     const Indices counts = words.indices();
-    const Index tile = words.word(), cost = words.word(), stores = words.word();
+    const Index tile = words.word(), cost = words.word(), streaming = words.word();
     const Indices slots = words.indices();
     require(slots.size() == slots_.size(), "a loop group needs a slot for each table");
     std::ranges::copy(slots, slots_.begin());
-    require(0 <= stores && stores <= Index(Stores::prefetched), "there are no such stores");
-    if (cost || !at_run_time_)
-      group_ = &program_->begin(kernels_, counts, tile, cost, Stores(stores));
+    if (cost || !at_run_time_) group_ = &program_->begin(kernels_, counts, tile, cost, streaming);
   }
 
   void end_group() {
@@ -252,7 +250,8 @@ class Recipe::Maker {
   // The scheduler's count of a weave's loads is an estimate, and a call may bring other strides.
   void add_weave_or_copies(Runs listed, Reader& words, WeaveMemo& weaves) {
     const InnerTile inner = words.inner_tile();
-    if (is_empty(inner) || add_weave(*group_, listed, inner, words.word(), weaves)) return;
+    const Index depth = words.word(), period = words.word();
+    if (is_empty(inner) || add_weave(*group_, listed, inner, depth, period, weaves)) return;
     for (const Run& run : listed) add_copy(*group_, run, inner, kMaxListed, false);
   }
 

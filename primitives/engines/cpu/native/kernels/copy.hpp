@@ -221,7 +221,13 @@ INLINE void copy_rows(const Block block) {
     const bool evens =
         n <= 8 && !(n & (n - 1)) && block.src_stride == 2 * n && block.dst_stride == n;
     const Block rest = evens ? pack_evens(block) : spill_rows(block);
-    return with_move(n, [&](auto move) LAMBDA { each_row(rest, move); });
+    // A shorter run has too little to do for a prefetch of its own.
+    const Index ahead = 16 * block.dst_stride + n - 1;
+    return with_move(n, [&](auto move) LAMBDA {
+      if (n < 16) return each_row(rest, move);
+      each_row(rest, [=](Byte* dst, const Byte* src)
+                         LAMBDA { fetch_output(dst, ahead), move(dst, src); });
+    });
   }
   if (block.dst_stride == n && n < 4 * kLongRun) return join_rows<false>(block);
   each_row(block, [n](Byte* dst, const Byte* src) { copy_run(dst, src, n); });

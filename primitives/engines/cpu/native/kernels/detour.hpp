@@ -32,20 +32,7 @@ struct Detour {
       (n < kLine ? copy_short<kLine / 2> : move_lines)(In ? here : there, In ? there : here, n);
     }
   }
-
-  // Streams one whole line to each row.
-  INLINE void stream_out(Byte* base, const Index* rows, int count) const {
-    for (int k = 0; k < count; ++k) stream_line(base + rows[k], bytes + k * pitch);
-  }
 };
-
-// The rows of such a buffer.
-template <Index Pitch, std::size_t... K>
-constexpr Index kPitched[] = {K * Pitch...};
-template <Index Pitch, std::size_t... K>
-constexpr Rows pitched(std::index_sequence<K...>) {
-  return {kPitched<Pitch, K...>, sizeof...(K), Pitch, true};
-}
 
 }  // namespace
 }  // namespace primitives

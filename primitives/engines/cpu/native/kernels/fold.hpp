@@ -60,11 +60,12 @@ void fold_as(const Transposition& given) {
       if constexpr (Gathers) {
         const __m512i x = _mm512_permutexvar_epi8(picks, __m512i(value));
         each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
-          whole ? store(dst + at, x) : _mm512_mask_storeu_epi8(dst + at, mask, x);
+          whole ? store_ahead(dst + at, x) : _mm512_mask_storeu_epi8(dst + at, mask, x);
         });
       } else if (v < columns) {
         Byte* to = dst + long_rows.offsets[v] + row * itemsize;
-        whole ? store(to, value) : _mm512_mask_storeu_epi8(to, long_mask, __m512i(value));
+        whole ? store_ahead<kNextLine>(to, value)
+              : _mm512_mask_storeu_epi8(to, long_mask, __m512i(value));
       }
     };
     transpose_vectors<F, kLine>(get, put);
@@ -79,9 +80,6 @@ void fold_as(const Transposition& given) {
     const Index room = rows * width - (continued ? 0 : spill);
     for (Index next = 0; next < rows; next += height) {
       const Index row = min(next, rows - height);
-      for (Index k = 0; t.prefetching && (Dense || Gathers) && k < columns; ++k)
-        prefetch(src, Gathers ? long_rows.offsets[k] + row * itemsize + 4 * kLine
-                              : (row + 4 * height) * width + k * kLine);
       if constexpr (Dense) {
         if (height * itemsize == kLine && (row + height) * width <= room) {
           tile(std::true_type(), src, dst, row);

@@ -21,7 +21,7 @@ NOINLINE void spaced_kernel(const Block& block, Index step, const Affine& affine
     picks[k] = (0x80808000 | (k * step + (2 * k < kFloats ? -first : kHalf - last))) << shift;
   const Formula<float, Floats, terms> formula(affine);
   each_row(block, [=, n = block.n](Byte* dst, const Byte* src) LAMBDA {
-    cover<4 * kFloats, 4>(n, dst, [&](Index i) LAMBDA {
+    cover<4 * kFloats, 4, 4>(n, dst, dst, [&](Index i) LAMBDA {
       UNROLL for (int v = 0; v < 4 * kFloats; v += kFloats) {
         const Byte *at = src + (i + v) * step, *low = at + first, *high = at + last;
 #if defined(__AVX512VBMI__)
@@ -106,7 +106,7 @@ NOINLINE void look_up(const Block& block, const Answers& answers) {
     });
   }
   each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
-    cover<kLine, Size>(n, dst, [&](Index i) LAMBDA {
+    cover<kLine, Size, Size>(n, dst, dst, [&](Index i) LAMBDA {
       __m512i x = load<__m512i>(src + i);
       if constexpr (Size == 1) return store(dst + i, answer(x, table[0]));
       x = shuffle<Dealt>(x, x, std::make_index_sequence<8>());
@@ -136,7 +136,7 @@ void lane_kernel(const Block& block, const Affine& affine) {
   constexpr int shift = std::is_signed_v<From> ? 24 : 0;
   const Bits first = Bits{0, 1, 2, 3, 0, 1, 2, 3} << shift | (0x80808080 & ~(0xffu << shift));
   each_row(block, [&, n = block.n](Byte* dst, const Byte* src) LAMBDA {
-    cover<kVector, 1>(n, dst, [&](Index i) LAMBDA {
+    cover<kVector, 1, 1>(n, dst, dst, [&](Index i) LAMBDA {
       const auto bytes = load<Vec<Byte> >(src + i);
       Ints words[4];
       UNROLL for (unsigned v = 0; v < 4; ++v) {

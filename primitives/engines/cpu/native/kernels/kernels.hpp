@@ -24,6 +24,15 @@ struct Place {
   Index src, dst;
 };
 
+// The ragged ends of rows that a thread has yet to write: see stream.hpp. A slot has the lines in
+// which one row starts and ends, where those addresses are not null.
+struct HeldLines {
+  static constexpr Index kSlots = 4096;
+  Byte *starts[kSlots + 1] = {}, *ends[kSlots] = {};
+  Index used = 0;
+  alignas(kLine) Byte heads[kSlots][kLine], tails[kSlots][kLine];
+};
+
 // The simple concat's tables. Runs have no type, so `nelems` and the strides count bytes.
 struct RunTables {
   const Byte* const* iptrs;
@@ -63,12 +72,9 @@ struct Rows {
   bool in_phase;
 };
 
-// How a job writes: into L2, into lines that it fetches ahead from beyond there, or past the cache.
-enum class Stores { near, streaming, prefetched };
-
-// Square tiles of registers, in strips along the destination's rows or the source's; tiles with the
-// rows of both in buffers; or several short rows folded into each vector.
-enum class Method { along_dst, along_src, buffered, fold };
+// Square tiles of registers, in strips along the destination's rows or the source's; or several
+// short rows folded into each vector.
+enum class Method { along_dst, along_src, fold };
 
 // Element j of source row i becomes element i of destination row j.
 struct Transposition {
@@ -77,8 +83,6 @@ struct Transposition {
   Rows is, js;  // the source's rows, and the destination's
   Index itemsize;
   Method method;
-  bool prefetching;  // the source
-  Stores stores;
   Loop batch;
   std::uintptr_t src_end;  // how far a load may go past the source's rows, or 0 for not at all
 };
@@ -250,6 +254,9 @@ struct Kernels {
   void (*copy_places)(const Block&, const Place*, Index count);
   // A copy whose stores bypass the cache. `fence` must follow before another thread reads them.
   void (*stream)(const Block&);
+  // The same from the staging buffer, in whole lines alone. `release` must follow, and fences.
+  void (*stream_held)(const Block&, HeldLines&, Index slot);
+  void (*release)(HeldLines&);
   void (*fence)();
   void (*transpose)(const Transposition&);
   void (*convert)(const Conversion&);

@@ -48,7 +48,8 @@ NOINLINE void fold_strip_as(const Strip& given) {
       UNROLL for (int k = 0; k < W / F; ++k)
           store(short_at(k / n, k % n), lane_of(v[k % n], k / n));
     } else {
-      UNROLL for (int k = 0; k < n; ++k) if (k < s.columns) store(s.longs + long_rows[k], v[k]);
+      UNROLL for (int k = 0; k < n; ++k) if (k < s.columns)
+          store_ahead<kNextLine>(s.longs + long_rows[k], v[k]);
     }
   }
 }

@@ -28,6 +28,12 @@ INLINE Vec<Byte, 32> pick(Vec<Byte, 32> x, Vec<Byte, 32> picks) {
 }
 #endif
 
+#if defined(__AVX512VBMI__)
+INLINE Vec<Byte> pick(Vec<Byte> x, Vec<Byte> picks) {
+  return Vec<Byte>(_mm512_shuffle_epi8(__m512i(x), __m512i(picks)));
+}
+#endif
+
 // Each of one or two lanes from an address of its own, `at(lane)`.
 template <int W = kVector, class At>
 INLINE Vec<Byte, W> load_lanes(At at) {
@@ -39,15 +45,17 @@ INLINE Vec<Byte, W> load_lanes(At at) {
     return load<OneLane>(at(0));
 }
 
-#if !defined(__AVX512VBMI__)
-
 INLINE Vec<Byte> load_into_every_lane(const Byte* src) {
-#if defined(__AVX2__)
+#if defined(__AVX512VBMI__)
+  return Vec<Byte>(_mm512_broadcast_i32x4(load<__m128i>(src)));
+#elif defined(__AVX2__)
   return Vec<Byte>(_mm256_broadcastsi128_si256(load<__m128i>(src)));
 #else
   return load<OneLane>(src);
 #endif
 }
+
+#if !defined(__AVX512VBMI__)
 
 INLINE OneLane lane_of(OneLane x, int) { return x; }
 

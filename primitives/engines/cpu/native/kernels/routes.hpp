@@ -45,13 +45,17 @@ struct Formula {
 };
 
 // Calls `step` at indices that cover `n` elements, `Width` at a time. Steps may overlap: at the
-// end, and in a long row so that all but the first start on a line of `wide`.
-template <Index Width, Index Size, class Step>
-INLINE void cover(Index n, const Byte* wide, Step step) {
+// end, and in a long row so that all but the first start on a line of `wide`, if that is given.
+template <Index Width, Index Size, Index Out, class Step>
+INLINE void cover(Index n, const Byte* wide, const Byte* dst, Step step) {
   Index i = 0;
-  if (n >= 8 * Width && (i = bytes_to_line(wide) / Size % Width)) step(0);
+  if (wide && n >= 8 * Width && (i = bytes_to_line(wide) / Size % Width)) step(0);
 #pragma GCC unroll 1
-  for (; i < n - Width; i += Width) step(i);
+  for (; i < n - Width; i += Width) {
+    UNROLL for (Index at = 0; at < Width * Out; at += kLine)
+        fetch_output(dst, i * Out + at + kFurther);
+    step(i);
+  }
   step(n - Width);
 }
 
@@ -61,6 +65,10 @@ void f32_kernel(const Block& block, const Affine& affine) {
   constexpr Index wide = in > out ? in : out;
   const Formula<float, Floats, terms> formula(affine);
   const Index n = block.n;
+  // Terms that vary are read in whole lines as they lie, and there are three of them.
+  const auto aligned = [](const Byte* src, const Byte* dst) LAMBDA {
+    return terms == Terms::varying ? nullptr : in > out ? src : dst;
+  };
   const auto value = [&](const Byte* src, Index i)
                          LAMBDA { return formula(From::decode(src + i * in), i); };
 #ifdef X86
@@ -68,7 +76,7 @@ void f32_kernel(const Block& block, const Affine& affine) {
     constexpr int vectors = 4 / out;
     if (n >= vectors * kFloats)
       return each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
-        cover<vectors * kFloats, wide>(n, in > out ? src : dst, [&](Index i) LAMBDA {
+        cover<vectors * kFloats, wide, out>(n, aligned(src, dst), dst, [&](Index i) LAMBDA {
           Floats values[vectors];
           UNROLL for (int v = 0; v < vectors; ++v) values[v] = value(src, i + v * kFloats);
           store(dst + i * out, encode_all<To>(values));
@@ -77,8 +85,8 @@ void f32_kernel(const Block& block, const Affine& affine) {
   }
 #endif
   each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
-    cover<kFloats, wide>(n, in > out ? src : dst,
-                         [&](Index i) LAMBDA { To::encode(dst + i * out, value(src, i)); });
+    cover<kFloats, wide, out>(n, aligned(src, dst), dst,
+                              [&](Index i) LAMBDA { To::encode(dst + i * out, value(src, i)); });
   });
 }
 
@@ -136,7 +144,7 @@ void pack_kernel(const Block& block, const Affine& affine) {
   constexpr int vectors = 4 / sizeof(To);
   if (block.n < vectors * kFloats) return scalar_kernel<std::int32_t, To>(block, affine);
   each_row(block, [&, n = block.n](Byte* dst, const Byte* src) LAMBDA {
-    cover<vectors * kFloats, 4>(n, src, [&](Index i) LAMBDA {
+    cover<vectors * kFloats, 4, sizeof(To)>(n, src, dst, [&](Index i) LAMBDA {
       Ints words[vectors];
       UNROLL for (int v = 0; v < vectors; ++v) words[v] = load<Ints>(src + 4 * i + v * kVector);
       store(dst + i * sizeof(To), pack<To>(words));

@@ -94,6 +94,21 @@ INLINE void prefetch(const Byte* base, Index offset) {
   __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - Level);
 }
 
+// Stores that miss L1 wait in turn, and one that straddles two lines several times as long. So
+// kernels fetch what they will write: the next line of each of many rows, or further along one.
+constexpr Index kNextLine = 2 * kLine - 1, kFurther = 8 * kLine;
+
+// Vectors of 16 bytes take so long over a line that this would only add to their work.
+INLINE void fetch_output(const Byte* to, Index ahead = kFurther) {
+  if (kVector > 16) prefetch<1>(to, ahead);
+}
+
+template <Index Ahead = kFurther, class V>
+INLINE void store_ahead(Byte* to, V value) {
+  fetch_output(to, Ahead);
+  store(to, value);
+}
+
 INLINE Index bytes_to_line(const Byte* address) {
   return -reinterpret_cast<std::uintptr_t>(address) % kLine;
 }

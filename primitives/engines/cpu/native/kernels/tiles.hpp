@@ -99,27 +99,17 @@ INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
   constexpr int width = min(W, kVector), n = width / E;
   using V = Vec<Byte, width>;
 #pragma GCC unroll 1
+  for (int r = 0; width < W && r < W / E; ++r) prefetch<1>(dst, dst_rows[r] + kNextLine);
+#pragma GCC unroll 1
   for (int j = 0; j < W / E; j += n)
 #pragma GCC unroll 1
     for (int i = 0; i < W / E; i += n)
-      transpose_vectors<E, width>(
-          [&](int r) LAMBDA { return load<V>(src + j * E + src_rows[i + r]); },
-          [&](int r, V v) LAMBDA { store(dst + i * E + dst_rows[j + r], v); });
-}
-
-// Streaming stores must fill one line after another, so narrower vectors take a detour.
-template <int E>
-INLINE void stream_tile(const Byte* src, const Index* src_rows, Byte* dst, const Index* dst_rows) {
-  if constexpr (kVector == kLine) {
-    transpose_vectors<E, kVector>([&](int r) LAMBDA { return load<Vec<Byte>>(src + src_rows[r]); },
-                                  [&](int r, Vec<Byte> v)
-                                      LAMBDA { store_streaming(dst + dst_rows[r], v); });
-  } else {
-    Detour<kLine / E * kLine> lines(kLine);
-    constexpr Rows rows = pitched<kLine>(std::make_index_sequence<kLine / E>());
-    transpose_tile<E, kLine>(src, src_rows, lines.bytes, rows.offsets);
-    lines.stream_out(dst, dst_rows, kLine / E);
-  }
+      transpose_vectors<E, width>([&](int r)
+                                      LAMBDA { return load<V>(src + j * E + src_rows[i + r]); },
+                                  [&](int r, V v) LAMBDA {
+                                    Byte* const to = dst + i * E + dst_rows[j + r];
+                                    width < W ? store(to, v) : store_ahead<kNextLine>(to, v);
+                                  });
 }
 
 // One side's place in a strip of tiles, and its steps from one tile to the next.
@@ -136,20 +126,11 @@ INLINE Cursor cursor(const Rows& rows, Index at, bool crosses) {
   return crosses ? Cursor{table, n * rows.stride, rows.stride ? 0 : n} : Cursor{table, W, 0};
 }
 
-template <int E, int W, bool Prefetching, Stores How>
+template <int E, int W>
 NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out, Index count) {
   for (; count--;
-       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
-#pragma GCC unroll 1
-    for (int k = 0; Prefetching && k < W / E; ++k) prefetch(src, in.rows[k] + 4 * kLine);
-#pragma GCC unroll 1
-    for (int k = 0; How == Stores::prefetched && k < W / E; ++k) prefetch(dst, out.rows[k] + kLine);
-    if constexpr (How == Stores::streaming) {
-      stream_tile<E>(src, in.rows, dst, out.rows);
-    } else {
-      transpose_tile<E, W>(src, in.rows, dst, out.rows);
-    }
-  }
+       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step)
+    transpose_tile<E, W>(src, in.rows, dst, out.rows);
 }
 
 }  // namespace

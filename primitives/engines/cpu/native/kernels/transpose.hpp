@@ -4,7 +4,6 @@
 #include "copy.hpp"
 #include "fold.hpp"
 #include "lane_fold.hpp"
-#include "set_conflicts.hpp"
 #include "tiles.hpp"
 
 namespace primitives {
@@ -12,19 +11,12 @@ namespace {
 
 template <int E, int W>
 void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Rows js, Grid i_grid,
-                Grid j_grid, bool streaming) {
+                Grid j_grid) {
   constexpr Index n = W / E;
   const bool along_j = t.method == Method::along_src;
   const auto strip = [&](Index i, Index j, Index count) {
-    auto kernel = transpose_strip<E, W, false, Stores::near>;
-    if constexpr (W == kLine) {
-      if (t.prefetching) kernel = transpose_strip<E, W, true, Stores::near>;
-      if (t.stores == Stores::prefetched) kernel = transpose_strip<E, W, false, Stores::prefetched>;
-      if (streaming && (i - i_grid.phase) % n == 0)
-        kernel = transpose_strip<E, W, true, Stores::streaming>;
-    }
-    kernel(src + i * is.stride + j * E, dst + j * js.stride + i * E, cursor<E, W>(is, i, !along_j),
-           cursor<E, W>(js, j, along_j), count);
+    transpose_strip<E, W>(src + i * is.stride + j * E, dst + j * js.stride + i * E,
+                          cursor<E, W>(is, i, !along_j), cursor<E, W>(js, j, along_j), count);
   };
   (along_j ? i_grid : j_grid).stretches(n, [&](Index first, Index strips) {
     for (Index a = first; a < first + strips * n; a += n)
@@ -53,8 +45,7 @@ void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
     return rows.in_phase && head % E == 0 ? head / E : -1;
   };
   const Index i_head = head_of(dst, t.js), j_head = head_of(src, t.is);
-  const bool streaming = t.stores == Stores::streaming && i_head >= 0;
-  const Grid is{0, ni, i_head > 0 && (ni >= kLong || streaming) ? i_head : 0};
+  const Grid is{0, ni, i_head > 0 && ni >= kLong ? i_head : 0};
   const Grid js{0, nj, j_head > 0 && nj >= kLong ? j_head : 0};
 
   Index offsets[n];
@@ -70,20 +61,20 @@ void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
   };
   if (i_head > 0 && t.js.stride == ni * E && nj > ni && nj >= kLong) {
     const Index tail = ni - n + i_head;
-    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, {i_head, tail, i_head}, js, streaming);
+    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, {i_head, tail, i_head}, js);
     walk_tiles<E, kLine>(t, src, dst + tail * E, seam(t.is, i_head), t.js, {0, n, 0},
-                         shortened(js, i_head), streaming);
+                         shortened(js, i_head));
     transpose_elements<E>(t, src, dst, {0, i_head}, {0, 1});
     transpose_elements<E>(t, src, dst, {tail, ni}, {nj - 1, nj});
-  } else if (j_head > 0 && t.is.stride == nj * E && ni > nj && ni >= kLong && !streaming) {
+  } else if (j_head > 0 && t.is.stride == nj * E && ni > nj && ni >= kLong) {
     const Index tail = nj - n + j_head;
-    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, is, {j_head, tail, j_head}, false);
+    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, is, {j_head, tail, j_head});
     walk_tiles<E, kLine>(t, src + tail * E, dst, t.is, seam(t.js, j_head), shortened(is, j_head),
-                         {0, n, 0}, false);
+                         {0, n, 0});
     transpose_elements<E>(t, src, dst, {0, 1}, {0, j_head});
     transpose_elements<E>(t, src, dst, {ni - 1, ni}, {tail, nj});
   } else {
-    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, is, js, streaming);
+    walk_tiles<E, kLine>(t, src, dst, t.is, t.js, is, js);
   }
 }
 
@@ -93,18 +84,15 @@ void transpose_as(const Transposition& t) {
   // A ragged last tile may be too small for its method, or for any square tile.
   if (shortest < (t.method == Method::fold ? kLine : 16) && fold(t)) return;
   const Grid is{0, t.is.count, 0}, js{0, t.js.count, 0};
-  const bool buffers = t.method == Method::buffered && shortest >= kLine;
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* src = t.src + b * t.batch.src;
     Byte* dst = t.dst + b * t.batch.dst;
-    if (buffers) {
-      transpose_by_detour<E>(t, src, dst);
-    } else if (shortest >= kLine) {
+    if (shortest >= kLine) {
       transpose_lines<E>(t, src, dst);
     } else if (shortest >= 32) {
-      walk_tiles<E, 32>(t, src, dst, t.is, t.js, is, js, false);
+      walk_tiles<E, 32>(t, src, dst, t.is, t.js, is, js);
     } else if (shortest >= 16) {
-      walk_tiles<E, 16>(t, src, dst, t.is, t.js, is, js, false);
+      walk_tiles<E, 16>(t, src, dst, t.is, t.js, is, js);
     } else {
       transpose_elements<E>(t, src, dst, is, js);
     }

@@ -9,11 +9,21 @@
 namespace primitives {
 namespace {
 
+// AVX2's shuffle of words has twice this window, at more than twice the cost.
+struct LanePicker {
+  Vec<Byte> picks;
+
+  INLINE void prepare(const Byte* table) { picks = load<Vec<Byte>>(table); }
+  INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
+    return sum | pick(load_into_every_lane(src), picks);
+  }
+};
+
 #if defined(__AVX512VBMI__)
 
 // A narrower load straddles lines less often.
 template <int Span>
-struct Picker {
+struct WidePicker {
   __m512i picks;
   __mmask64 mine;
 
@@ -22,23 +32,9 @@ struct Picker {
     mine = ~_mm512_movepi8_mask(picks);
   }
   INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
-    __m512i bytes;
-    if constexpr (Span == 16) bytes = _mm512_castsi128_si512(load<__m128i>(src));
-    if constexpr (Span == 32) bytes = _mm512_castsi256_si512(load<__m256i>(src));
-    if constexpr (Span == 64) bytes = load<__m512i>(src);
+    const __m512i bytes =
+        Span == 32 ? _mm512_castsi256_si512(load<__m256i>(src)) : load<__m512i>(src);
     return Vec<Byte>(_mm512_mask_permutexvar_epi8(__m512i(sum), mine, picks, bytes));
-  }
-};
-
-#else
-
-// AVX2's shuffle of words has twice the window, at more than twice the cost.
-struct Picker {
-  Vec<Byte> picks;
-
-  INLINE void prepare(const Byte* table) { picks = load<Vec<Byte>>(table); }
-  INLINE Vec<Byte> add(Vec<Byte> sum, const Byte* src) const {
-    return sum | pick(load_into_every_lane(src), picks);
   }
 };
 
@@ -65,6 +61,7 @@ NOINLINE void weave(const Lane& lane) {
         Vec<Byte> sum{};
         UNROLL for (int w = 0; w < Windows; ++w) sum = pickers[w].add(sum, srcs[w]),
                                                  srcs[w] += steps[w];
+        fetch_output(dst, 8 * dst_step);
         put(dst, sum);
       }
     }
@@ -75,13 +72,13 @@ NOINLINE void weave(const Lane& lane) {
 
 #if defined(__AVX512VBMI__)
 void weave_bytes(const Lane& lane) {
-  (lane.span <= 16   ? weave<Picker<16>>
-   : lane.span <= 32 ? weave<Picker<32>>
-                     : weave<Picker<64>>)(lane);
+  (lane.span <= 16   ? weave<LanePicker>
+   : lane.span <= 32 ? weave<WidePicker<32>>
+                     : weave<WidePicker<64>>)(lane);
 }
 constexpr Shuffler kShuffler{kVector, 64, weave_bytes};
 #else
-constexpr Shuffler kShuffler{kVector, kLane, weave<Picker>};
+constexpr Shuffler kShuffler{kVector, kLane, weave<LanePicker>};
 #endif
 
 }  // namespace

@@ -1,4 +1,6 @@
 // The passes that copy and convert.
+#include <utility>
+
 #include "inner_tile.hpp"
 
 namespace primitives {
@@ -10,14 +12,25 @@ class CopyPass : public InnerTilePass {
       : InnerTilePass(group, run, inner, run.nbytes),
         kernel_(streaming ? group.kernels.stream : group.kernels.copy),
         whole_(inner_.merged(group.tile, {run.nbytes, 1, 1, 0, 0}), listed),
-        last_(inner_.merged(group.last_tile(), {run.nbytes, 1, 1, 0, 0}), listed) {}
+        last_(inner_.merged(group.last_tile(), {run.nbytes, 1, 1, 0, 0}), listed) {
+    if (!streaming || run.src != kStaging) return;
+    first_slot_ = group.held_rows, slots_ = 1;
+    for (const Loop& loop : whole_.loops)
+      slots_ = std::min(slots_ * std::min(loop.size, kSlots), kSlots);
+    group.held_rows += slots_;
+  }
 
   void run(const Tile& tile) const override {
     const auto& [loops, places, n] = tile.rows == tile.group.tile ? whole_ : last_;
     const Loop& rows = loops.back();
+    HeldLines* const held = slots_ ? &held_lines() : nullptr;
+    Index slot = first_slot_;
     each(loops.data(), loops.size() - 1, {tile.src(run_), tile.dst(run_), 0, 0},
          [&, n = n, places = &places](const Position& at) {
            const Block block{at.src, at.dst, n, rows.size, rows.src, rows.dst};
+           if (held)
+             return tile.group.kernels.stream_held(block, *held,
+                                                   std::exchange(slot, slot + rows.size));
            if (places->size() == 1) return kernel_(block);
            tile.group.kernels.copy_places(block, places->data(), places->size());
          });
@@ -51,6 +64,8 @@ class CopyPass : public InnerTilePass {
   }
 
  private:
+  static constexpr Index kSlots = HeldLines::kSlots;
+
   struct Walk {
     Loops loops;
     Few<Place> places{{0, 0}};
@@ -71,6 +86,7 @@ class CopyPass : public InnerTilePass {
 
   void (*const kernel_)(const Block&);
   const Walk whole_, last_;
+  Index first_slot_ = 0, slots_ = 0;  // of the held lines
 };
 
 class ConvertPass : public InnerTilePass {
@@ -190,6 +206,7 @@ void add_copy(LoopGroup& group, const Run& run, const InnerTile& inner, Index li
               bool streaming) {
   require(listed <= kMaxListed, "a table of places is too long");
   require(!streaming || group.streaming, "only a streaming loop group streams");
+  require(!streaming || listed == 1, "a stream has no table of places");
   group.add_pass(std::make_unique<CopyPass>(group, run, inner, listed, streaming));
 }
 

@@ -50,8 +50,10 @@ void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method);
 struct WeaveTables;
 using WeaveMemo = std::vector<std::shared_ptr<const WeaveTables>>;
 
-// Rows of the destination: runs that lie side by side, or one run and its last `depth` loops. It
-// adds nothing, and returns false, if a vector would take more than kMaxWindows loads.
-bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth, WeaveMemo& memo);
+// Rows of the destination: runs that lie side by side, or one run and its last `depth` loops. A
+// vector takes up to `period` rows, where they adjoin. It adds nothing, and returns false, if a
+// vector would take more than kMaxWindows loads.
+bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth, Index period,
+               WeaveMemo& memo);
 
 }  // namespace primitives

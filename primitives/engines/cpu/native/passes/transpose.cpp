@@ -39,26 +39,17 @@ class RowTable {
   bool in_phase_ = true;
 };
 
-// What a transposition has besides its rows.
-struct Manner {
-  Method method;
-  bool prefetching;
-  Stores stores;
-
-  Manner(const LoopGroup& group, const Run& run, Method method)
-      : method(method),
-        prefetching(group.streaming && run.src >= 0),
-        stores(run.dst >= 0 ? group.stores : Stores::near) {
-    require(run.nbytes <= 16 && !(run.nbytes & (run.nbytes - 1)),
-            "only elements of 1, 2, 4, 8 or 16 bytes transpose");
-  }
-};
+void check_width(const Run& run) {
+  require(run.nbytes <= 16 && !(run.nbytes & (run.nbytes - 1)),
+          "only elements of 1, 2, 4, 8 or 16 bytes transpose");
+}
 
 class TransposePass : public InnerTilePass {
  public:
   TransposePass(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                 std::size_t across, Method method)
-      : InnerTilePass(group, run, inner, run.nbytes), manner_(group, run, method) {
+      : InnerTilePass(group, run, inner, run.nbytes), method_(method) {
+    check_width(run);
     const std::size_t depth = inner_.loops.size();
     require(along <= depth && across <= depth - along, "an inner tile is malformed");
     Loop& rows = inner_.loops[inner_.rows_at];
@@ -82,10 +73,9 @@ class TransposePass : public InnerTilePass {
       const Index i = is_.shifts ? shift(tile, at.dst, is) : 0,
                   j = js_.shifts ? shift(tile, at.src, js) : 0;
       if (is.count <= 0 || js.count <= 0) return;
-      tile.group.kernels.transpose({at.src + i * is.stride + j * itemsize,
-                                    at.dst + j * js.stride + i * itemsize, is, js, itemsize,
-                                    manner_.method, manner_.prefetching, manner_.stores,
-                                    batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
+      tile.group.kernels.transpose(
+          {at.src + i * is.stride + j * itemsize, at.dst + j * js.stride + i * itemsize, is, js,
+           itemsize, method_, batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
     });
   }
 
@@ -122,7 +112,7 @@ class TransposePass : public InnerTilePass {
     }
   }
 
-  const Manner manner_;
+  const Method method_;
   std::size_t batch_;
   Side is_, js_;
 };
@@ -132,11 +122,9 @@ class ColumnsPass : public Pass {
   static constexpr std::size_t kMaxColumns = 512;
 
   ColumnsPass(LoopGroup& group, Runs runs, bool gathers, Method method)
-      : first_(group.ends.size()),
-        count_(runs.size()),
-        gathers_(gathers),
-        manner_(group, runs[0], method) {
+      : first_(group.ends.size()), count_(runs.size()), gathers_(gathers), method_(method) {
     const Run& head = runs[0];
+    check_width(head);
     Index column = 0;
     for (const Run& run : runs) {
       group.add_run(run, run.nbytes);
@@ -162,15 +150,14 @@ class ColumnsPass : public Pass {
     for (Index k = 0; k < count_; ++k) skew |= offsets[k] = address(first_ + k) - origin;
     const Rows columns{offsets, count_, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
     tile.group.kernels.transpose({tile.src(first_), tile.dst(first_), gathers_ ? columns : rows,
-                                  gathers_ ? rows : columns, tile.tables.nelems[first_],
-                                  manner_.method, manner_.prefetching, manner_.stores, kOnce,
-                                  gathers_ ? 0 : tile.src_end(first_)});
+                                  gathers_ ? rows : columns, tile.tables.nelems[first_], method_,
+                                  kOnce, gathers_ ? 0 : tile.src_end(first_)});
   }
 
  private:
   const Index first_, count_;
   const bool gathers_;
-  const Manner manner_;
+  const Method method_;
   RowTable rows_;
 };
 

@@ -55,8 +55,7 @@ class UnplannedCopy {
     const std::size_t depth = loops_.size() - 2;
     const Loop batch = depth ? loops_[depth - 1] : kOnce;
     each(loops_.data(), depth - (depth > 0), {src, dst, 0, 0}, [&](const Position& at) {
-      kernels.transpose(
-          {at.src, at.dst, is, js, run_, Method::along_dst, false, Stores::near, batch, 0});
+      kernels.transpose({at.src, at.dst, is, js, run_, Method::along_dst, batch, 0});
     });
   }
 

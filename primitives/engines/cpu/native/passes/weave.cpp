@@ -97,11 +97,11 @@ std::shared_ptr<const WeaveTables> find_tables(WeaveMemo& memo, const Shuffler& 
 class Weaving {
  public:
   Weaving(WeaveMemo& memo, const Shuffler& shuffler, const Origins& row, const Loops& loops,
-          Indices steps)
+          Indices steps, Index period)
       : shuffler_(shuffler), loops_(loops), steps_(steps), row_(row.size()) {
     const Loop& rows = loops_.back();
     const Index width = shuffler.width;
-    if (rows.dst == row_) period_ = std::clamp<Index>(width / row_, 1, rows.size);
+    if (rows.dst == row_) period_ = std::clamp<Index>(std::min(period, width / row_), 1, rows.size);
     tables_ = find_tables(memo, shuffler, row, steps, period_);
     // A vector that is not full may spill into the rows that follow, if they are this tile's own.
     const Index nbytes = period_ * row_, spare = rows.dst == row_ ? rows.size * row_ - width : -1;
@@ -112,15 +112,14 @@ class Weaving {
 
   void run(const Tile& tile, Index first) const {
     const Byte* const origin = tile.src(first);
-    const Index rows = loops_.back().size, done = whole_ * period_;
+    const Index rows = loops_.back().size, done = whole_ * period_, left = rows - done;
     each(loops_.data(), loops_.size() - 2, {origin, tile.dst(first), 0, 0},
          [&](const Position& at) {
            const Sheet sheet{tile, first, at.src - origin, at.dst};
            if (whole_) weave(sheet, 0, whole_, shuffler_.width);
+           if (left >= period_) weave(sheet, done, left / period_, period_ * row_);
            // The last period moves back to end with the last row.
-           if (done < rows)
-             weave(sheet, period_ > 1 ? rows - period_ : done, period_ > 1 ? 1 : rows - done,
-                   period_ * row_);
+           if (left % period_) weave(sheet, rows - period_, 1, period_ * row_);
          });
   }
 
@@ -259,7 +258,8 @@ class WeavePass : public Pass {
 
 }  // namespace
 
-bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth, WeaveMemo& memo) {
+bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth, Index period,
+               WeaveMemo& memo) {
   inner.check(group);
   require(!runs.empty() && depth < inner.loops.size() - inner.rows_at &&
               (runs.size() == 1 || inner.loops.size() == 1),
@@ -276,7 +276,7 @@ bool add_weave(LoopGroup& group, Runs runs, InnerTile inner, std::size_t depth, 
     Few<Index> steps{around.back().src};
     for (std::size_t r = 1; r < runs.size(); ++r)
       steps.push_back(count > 1 ? bounded(runs[r].src_strides.back()) : 0);
-    return Weaving(memo, group.kernels.shuffler, row, around, steps);
+    return Weaving(memo, group.kernels.shuffler, row, around, steps, period);
   };
   Weaving whole = weaving(group.tile);
   Weaving last = group.last_tile() == group.tile ? whole : weaving(group.last_tile());

@@ -12,8 +12,11 @@
 namespace primitives {
 namespace {
 
-// A longer stretch is one that the processor follows by itself.
-constexpr Index kPrefetchable = 16 << 10;
+// The page on either side of the staging buffer takes the wide loads of weaves and streams.
+struct ThreadBuffers {
+  HeldLines held;
+  alignas(4096) Byte staging[kStagingBytes + 4096];
+};
 
 // Not a thread_local: the C library allocates those on first use, and aborts if it cannot.
 const pthread_key_t staging_key = [] {
@@ -22,7 +25,7 @@ const pthread_key_t staging_key = [] {
   return key;
 }();
 
-Byte* staging_buffer() { return static_cast<Byte*>(pthread_getspecific(staging_key)); }
+ThreadBuffers* buffers() { return static_cast<ThreadBuffers*>(pthread_getspecific(staging_key)); }
 
 // Frameworks may have told this thread to flush subnormals, and results must not depend on that.
 class DefaultRounding {
@@ -47,14 +50,15 @@ class DefaultRounding {
 
 }  // namespace
 
-// Its pages cost nothing until a loop group touches them. The spare one takes a weave's wide loads.
+// Its pages cost nothing until a loop group touches them.
 bool reserve_staging() noexcept {
-  constexpr Index kPage = 4096;
-  if (staging_buffer()) return true;
-  void* buffer = std::aligned_alloc(kPage, kStagingBytes + kPage);
-  if (pthread_setspecific(staging_key, buffer)) std::free(buffer);
-  return staging_buffer();
+  if (buffers()) return true;
+  void* memory = std::aligned_alloc(alignof(ThreadBuffers), sizeof(ThreadBuffers));
+  if (memory && pthread_setspecific(staging_key, new (memory) ThreadBuffers)) std::free(memory);
+  return buffers();
 }
+
+HeldLines& held_lines() { return buffers()->held; }
 
 void Reach::repeat(Index size, Index stride) {
   require(size > 0, "a loop in the plan has no iterations");
@@ -68,8 +72,8 @@ void Reach::include(Reach other) {
 }
 
 LoopGroup::LoopGroup(const Kernels& kernels, Indices given, Index tile_rows, Index cost,
-                     Stores stores)
-    : kernels(kernels), counts(given), tile(tile_rows), cost(cost), stores(stores) {
+                     bool streaming)
+    : kernels(kernels), counts(given), tile(tile_rows), cost(cost), streaming(streaming) {
   if (counts.empty()) counts.push_back(1);
   require(counts.size() <= kMaxLoops, "the plan has too many loops");
   require(tile >= 0 && tile <= kStagingBytes, "a tile has too many rows");
@@ -112,11 +116,6 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
   const Index row_bytes = bounded(__int128(starts.back()) + run.nbytes);
   bounded(__int128(rows_) * row_bytes);
 
-  Index row_span = src_bytes;
-  for (const Loop& loop : inner) row_span += (loop.size - 1) * std::abs(loop.src);
-  const Index step = ins.back();
-  if (streaming && !halves && run.src >= 0 && row_span <= step && step - row_span < kLine)
-    sequential_.push_back(ends.size());
   uses_staging |= run.src == kStaging || run.dst == kStaging;
   ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});
   nelems.push_back(run.nbytes);
@@ -153,17 +152,6 @@ void Pass::run_indexed(Tile& tile) const {
 
 void LoopGroup::add_pass(std::unique_ptr<Pass> pass) { passes_.push_back(std::move(pass)); }
 
-// The processor's own prefetcher follows few streams, and rests while a tile is being written.
-void LoopGroup::prefetch(const Tile& at) const {
-  for (const Index run : sequential_) {
-    const Index nbytes = tile * at.src_stride(run);
-    if (nbytes > kPrefetchable) continue;
-    const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(at.src(run)) + 2 * nbytes;
-    for (Index k = 0; k < nbytes; k += kLine)
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead + k), 0, 2);
-  }
-}
-
 Index LoopGroup::units() const {
   if (!tile) return rows_ * starts.back();
   return rows_ / counts.back() * ((counts.back() + tile - 1) / tile);
@@ -174,7 +162,7 @@ void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Inde
     kernels.runs(tables, begin, end, streaming);
   } else {
     [[maybe_unused]] const DefaultRounding rounding(converts);
-    Tile at{*this, tables, call, uses_staging ? staging_buffer() : nullptr, {}, 0};
+    Tile at{*this, tables, call, uses_staging ? buffers()->staging : nullptr, {}, 0};
     const int last = tables.depth - 1;
     const Index rows = counts[last], tiles = (rows + tile - 1) / tile;
     at.index[last] = begin % tiles * tile;
@@ -182,7 +170,6 @@ void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Inde
       at.index[d] = outer % counts[d];
     for (Index unit = begin; unit < end; ++unit) {
       at.rows = std::min(tile, rows - at.index[last]);
-      prefetch(at);
       for (const auto& pass : passes_) indexing ? pass->run_indexed(at) : pass->run(at);
       if ((at.index[last] += tile) < rows) continue;
       at.index[last] = 0;

@@ -24,6 +24,8 @@ constexpr Index kMaxListed = 512;
 
 // Gives this thread its staging buffer, for as long as it lives, unless memory has run out.
 bool reserve_staging() noexcept;
+// They come with it.
+HeldLines& held_lines();
 
 inline void require(bool condition, const char* complaint) {
   if (!condition) throw std::invalid_argument(complaint);
@@ -90,7 +92,7 @@ class LoopGroup {
   };
 
   // `tile` is 0 where there will be no passes. `cost` weighs the loop group against the others.
-  LoopGroup(const Kernels& kernels, Indices counts, Index tile, Index cost, Stores stores);
+  LoopGroup(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
   LoopGroup(LoopGroup&&) = default;
 
   // Adds a run whose element has `src_bytes`, and which these loops repeat within each row. The
@@ -111,8 +113,8 @@ class LoopGroup {
   const Kernels& kernels;
   Few<Index> counts;
   Index tile, cost;
-  Stores stores;
-  bool streaming = stores == Stores::streaming;
+  bool streaming;
+  Index held_rows = 0;  // those of a tile that stream from the staging buffer
   Few<Ends, 3> ends;
   Few<Index> nelems, istrides, ostrides, starts{0};
   Reach quant_params;
@@ -120,10 +122,7 @@ class LoopGroup {
   bool converts = false, uses_staging = false;
 
  private:
-  void prefetch(const Tile& tile) const;
-
   std::vector<std::unique_ptr<Pass>> passes_;
-  Few<Index> sequential_;  // the runs that read all the lines that they pass
   Index rows_ = 1;
 };
 

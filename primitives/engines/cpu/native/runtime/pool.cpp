@@ -21,7 +21,7 @@ using Clock = std::chrono::steady_clock;
 
 // The bytes that pay for one more thread if it is spinning, and if it must be woken.
 constexpr Index kSpinningShare = 96 << 10, kSleepingShare = 1 << 20;
-constexpr Index kLeastChunk = 32 << 10, kLargestChunk = 1 << 20;
+constexpr Index kLeastChunk = 128 << 10, kLargestChunk = 1 << 20;
 constexpr auto kSpin = std::chrono::microseconds(60);
 
 std::atomic<int> thread_limit{1};
@@ -82,12 +82,23 @@ class Bed {
   std::condition_variable bell_;
 };
 
+struct Task {
+  Work work;
+  const void* context;
+  Equip equip;
+  Finish finish;
+
+  void run_alone(Index cost) const {
+    work(context, 0, cost);
+    if (finish) finish(context);
+  }
+};
+
 // Each thread starts on a range of its own, which its cache may still hold from the last call,
 // and then helps with the others' ranges.
 class Job {
  public:
-  Job(Index cost, int threads, Work work, const void* context, Equip equip)
-      : threads_(threads), work_(work), context_(context), equip_(equip) {
+  Job(Index cost, int threads, const Task& task) : threads_(threads), task_(task) {
     for (int t = 0; t < threads; ++t) {
       ranges_[t].next.store(cost / threads * t, std::memory_order_relaxed);
       ranges_[t].end = t + 1 < threads ? cost / threads * (t + 1) : cost;
@@ -96,11 +107,12 @@ class Job {
 
   static void join(void* self, std::int64_t thread) {
     Job& job = *static_cast<Job*>(self);
-    if (!job.equip_ || job.equip_()) job.work_from(thread);
+    if (!job.task_.equip || job.task_.equip()) job.work_from(thread);
   }
 
   void work_from(Index thread) {
     for (int k = 0; k < threads_; ++k) drain(ranges_[(thread + k) % threads_]);
+    if (task_.finish) task_.finish(task_.context);
   }
 
  private:
@@ -112,37 +124,36 @@ class Job {
     Range() {}
   };
 
-  // Chunks shrink towards the end, so that the threads finish together.
+  // Chunks shrink towards the end, so that the threads finish together. But a small one is done
+  // sooner by its owner than its lines could cross to another core.
   void drain(Range& range) {
     for (Index begin = range.next.load(); begin < range.end;) {
-      const Index chunk = std::clamp((range.end - begin) / 2, kLeastChunk, kLargestChunk);
-      const Index end = std::min(begin + chunk, range.end);
+      const Index half = (range.end - begin) / 2;
+      const Index end = half < kLeastChunk ? range.end : begin + std::min(half, kLargestChunk);
       if (range.next.compare_exchange_weak(begin, end)) {
-        work_(context_, begin, end);
+        task_.work(task_.context, begin, end);
         begin = range.next.load();
       }
     }
   }
 
   const int threads_;
-  const Work work_;
-  const void* const context_;
-  const Equip equip_;
+  const Task task_;
   Range ranges_[kMaxThreads];
 };
 
 class Pool {
  public:
   // One job at a time. Whoever finds the pool taken works alone, as the cores are busy anyway.
-  bool try_run(Index cost, Work work, const void* context, Equip equip) {
+  bool try_run(Index cost, const Task& task) {
     if (taken_.exchange(true, std::memory_order_acquire)) return false;
     const Index share = Clock::now() - last_end_ < kSpin ? kSpinningShare : kSleepingShare;
     const int threads = hire(int(std::clamp<Index>(cost / share, 1, thread_limit)));
     if (threads > 1) {
-      Job job(cost, threads, work, context, equip);
+      Job job(cost, threads, task);
       run(job, threads);
     } else {
-      work(context, 0, cost);
+      task.run_alone(cost);
     }
     last_end_ = Clock::now();
     taken_.store(false, std::memory_order_release);
@@ -231,16 +242,17 @@ KeepAwake::~KeepAwake() { --keeping_awake; }
 
 Index wakeups() { return woken; }
 
-void share(Index cost, Work work, const void* context, Equip equip) {
-  if (cost < 2 * kSpinningShare || thread_limit == 1) return work(context, 0, cost);
+void share(Index cost, Work work, const void* context, Equip equip, Finish finish) {
+  const Task task{work, context, equip, finish};
+  if (cost < 2 * kSpinningShare || thread_limit == 1) return task.run_alone(cost);
   PrimitivesParallelFor parallel_for = parallel_for_of_thread;
   if (parallel_for || (parallel_for = foreign_parallel_for)) {
     const int threads = int(std::min<Index>(cost / kSpinningShare, thread_limit));
-    Job job(cost, threads, work, context, equip);
+    Job job(cost, threads, task);
     parallel_for(threads, Job::join, &job);
     job.work_from(0);  // Finds nothing left, unless the parallel-for or its threads failed.
-  } else if (!pool->try_run(cost, work, context, equip)) {
-    work(context, 0, cost);
+  } else if (!pool->try_run(cost, task)) {
+    task.run_alone(cost);
   }
 }
 

@@ -29,10 +29,13 @@ PrimitivesParallelFor set_parallel_for_of_thread(PrimitivesParallelFor parallel_
 using Work = void (*)(const void* context, Index begin, Index end) noexcept;
 // Gives this thread what the work needs, if it can.
 using Equip = bool (*)() noexcept;
+// Follows a thread's last range, for work that leaves something to the next one.
+using Finish = void (*)(const void* context) noexcept;
 
 // Calls work(context, begin, end) on ranges that cover 0 to `cost`, which counts bytes moved. The
 // caller must be equipped already. Another thread that cannot be leaves its share to the rest.
-void share(Index cost, Work work, const void* context, Equip equip = nullptr);
+void share(Index cost, Work work, const void* context, Equip equip = nullptr,
+           Finish finish = nullptr);
 
 // While one lives, workers that have been woken spin between jobs, and do not go back to sleep.
 class KeepAwake {

@@ -29,26 +29,47 @@ class Program::Execution {
       tables_[s] = fill(program.groups_[s], program.slots_[s], buffers, scratchpad, spare);
   }
 
+  // The loop groups from the cost `first` to `end`, on as many threads as pay.
+  void run(Index first, Index end) {
+    if (first == end) return;
+    first_ = first, cost_ = end - first;
+    slices_ = std::clamp<Index>(cost_ / kLeastSlice, 1, tensor_primitives_get_num_threads());
+    share(cost_, work, this, program_.equip_, program_.finish_);
+  }
+
+  // Loop groups differ in speed. So the scale is cut in slices, each with a part of every group.
   static void work(const void* self, Index begin, Index end) noexcept {
     const Execution& execution = *static_cast<const Execution*>(self);
-    const Program& program = execution.program_;
-    const Few<Index>& starts = program.starts_;
-    begin += execution.done, end += execution.done;
+    const Index cost = execution.cost_, slices = execution.slices_;
+    if (slices == 1) return execution.run_slice(0, begin, end);
+    const __int128 from = __int128(begin) * slices, to = __int128(end) * slices;
+    for (__int128 slice = from / cost, at = slice * cost; at < to; ++slice, at += cost)
+      execution.run_slice(slice, std::max(from, at) - at, std::min(to, at + cost) - at);
+  }
+
+  static void finish(const void* self) noexcept {
+    static_cast<const Execution*>(self)->program_.groups_[0].kernels.release(held_lines());
+  }
+
+ private:
+  static constexpr Index kLeastSlice = 96 << 10;
+
+  void run_slice(Index slice, Index begin, Index end) const {
+    const Few<Index>& starts = program_.starts_;
+    begin += first_, end += first_;
     std::size_t s = std::upper_bound(starts.begin(), starts.end(), begin) - starts.begin() - 1;
     for (; starts[s] < end; ++s) {
-      const Index cost = starts[s + 1] - starts[s], units = program.units_[s];
-      const auto unit = [&](Index at) {
-        return at <= 0 ? 0 : at >= cost ? units : Index(__int128(at) * units / cost);
+      const Index cost = starts[s + 1] - starts[s], units = program_.units_[s];
+      const auto unit = [&](Index at) -> Index {
+        const Index own = at <= 0 ? 0 : at >= cost ? units : Index(__int128(at) * units / cost);
+        // Groups of few units take turns among the slices.
+        return slices_ == 1 ? own : (__int128(slice) * units + own + s % slices_) / slices_;
       };
       const Index first = unit(begin - starts[s]), last = unit(end - starts[s]);
-      if (first < last) program.groups_[s].run(execution.tables_[s], execution.call_, first, last);
+      if (first < last) program_.groups_[s].run(tables_[s], call_, first, last);
     }
   }
 
-  // The cost ahead of the barrier, once that work is done.
-  Index done = 0;
-
- private:
   RunTables fill(const LoopGroup& group, const Slots& slots, const Buffers& buffers,
                  Byte* scratchpad, Byte**& spare) const {
     const Index runs = group.ends.size();
@@ -93,6 +114,7 @@ class Program::Execution {
   Few<Index, 64> indices_;
   Few<Index, 24> ranges_;
   const Call call_;
+  Index first_ = 0, cost_ = 0, slices_ = 1;
 };
 
 Program::Program(Index n_srcs, Index n_dsts, Index scratchpad_bytes,
@@ -125,8 +147,8 @@ const Indexing& Program::indexing() const {
 }
 
 LoopGroup& Program::begin(const Kernels& kernels, Indices counts, Index tile, Index cost,
-                          Stores stores) {
-  return groups_.emplace_back(kernels, counts, tile, cost, stores);
+                          bool streaming) {
+  return groups_.emplace_back(kernels, counts, tile, cost, streaming);
 }
 
 void Program::end(const Slots& slots) {
@@ -159,6 +181,7 @@ void Program::end(const Slots& slots) {
   }
   quant_params.include(group.quant_params);
   if (group.uses_staging) equip_ = reserve_staging;
+  if (group.held_rows) finish_ = Execution::finish;
   const Index end = bounded(__int128(starts_.back()) + group.cost);
   units_.push_back(group.units());
   slots_.push_back(slots);
@@ -167,9 +190,8 @@ void Program::end(const Slots& slots) {
 
 void Program::run(const Buffers& buffers) const {
   Execution execution(*this, buffers);
-  if (barrier_) share(barrier_, Execution::work, &execution, equip_);
-  execution.done = barrier_;
-  if (cost() > barrier_) share(cost() - barrier_, Execution::work, &execution, equip_);
+  execution.run(0, barrier_);
+  execution.run(barrier_, cost());
 }
 
 void Program::run_part(const Buffers& buffers, Index part, Index parts) const {
@@ -179,6 +201,7 @@ void Program::run_part(const Buffers& buffers, Index part, Index parts) const {
   };
   const Execution execution(*this, buffers);
   if (edge(part) < edge(part + 1)) Execution::work(&execution, edge(part), edge(part + 1));
+  if (finish_) finish_(&execution);
 }
 
 }  // namespace primitives

@@ -28,7 +28,7 @@ class Program {
           std::shared_ptr<const std::string> constants);
 
   // A loop group is begun, given its runs, and then either ended or dropped.
-  LoopGroup& begin(const Kernels& kernels, Indices counts, Index tile, Index cost, Stores stores);
+  LoopGroup& begin(const Kernels& kernels, Indices counts, Index tile, Index cost, bool streaming);
   void end(const Slots& slots);
   void drop() { groups_.pop_back(); }
   // Gives the program its indexed loop, before any loop group is begun.
@@ -60,6 +60,7 @@ class Program {
   std::shared_ptr<const std::string> constants_;  // with a line to spare, for a weave's wide loads
   std::unique_ptr<const Indexing> indexing_;
   Equip equip_ = nullptr;
+  Finish finish_ = nullptr;
 };
 
 }  // namespace primitives
