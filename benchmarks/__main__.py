@@ -50,6 +50,13 @@ MODES = {
         3,
         lambda options: drawn.draw(options.seed, options.count),
     ),
+    "bounds": Mode(
+        "what the slowest tenth of the drawn problems is up against",
+        ("ours",),
+        0.06,
+        3,
+        lambda options: drawn.draw(options.seed, options.count),
+    ),
     "sizes": Mode(
         "run-time dims beside fixed ones, on drawn problems",
         ("ours",),
@@ -69,8 +76,8 @@ MODES = {
     "oneshot": Mode("one-shot calls, allocation included", ("ours", "numpy", "torch"), 0.3, 5),
 }
 
-#: These race the library against itself.
-_RACES = "choices", "sizes"
+#: These race drawn problems in this process, and with no peer.
+_RACES = "choices", "bounds", "sizes"
 
 
 def _contenders(text: str) -> list[str]:
@@ -183,6 +190,7 @@ def main(arguments: list[str]) -> int:
         if options.isa:
             os.environ["PRIMITIVES_MAX_ISA"] = options.isa
         from benchmarks import (
+            bounds,
             calls,
             choices,
             fused,
@@ -196,7 +204,7 @@ def main(arguments: list[str]) -> int:
 
         timing = options.seconds, options.rounds, options.markdown
         if options.mode in _RACES:
-            {"choices": choices, "sizes": sizes}[options.mode].run(
+            {"choices": choices, "bounds": bounds, "sizes": sizes}[options.mode].run(
                 problems, options.threads, *timing
             )
             return 0

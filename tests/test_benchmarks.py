@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 from attrs import evolve
 
+import primitives
 from benchmarks import (
+    bounds,
     calls,
     chains,
     chart,
@@ -187,6 +190,22 @@ def test_choices_runs_each_candidate_that_explain_lists(capsys) -> None:
     printed = capsys.readouterr().out
     assert "On the 1 problems with a choice" in printed
     assert "long" not in printed
+
+
+def test_bounds_counts_the_lines_that_a_view_touches() -> None:
+    dense = reorder("", (64, 64), "f32", "ab", "ab")
+    views = {}, {"b": Window(2)}, {"a": Window(2)}, {"a": Window(0)}, {"b": Window(1, 8, 8)}
+    lines = [bounds.lines_of(dense.through(**view).srcs[0]) for view in views]
+    assert lines == [256, 512, 256, 4, 320]
+
+
+def test_bounds_lists_the_slowest_tenth_with_its_counts(capsys) -> None:
+    problem = reorder("turned", (256, 256), "f32", "ab", "ba")
+    vector = primitives.get_engine("cpu").processor.vector
+    vectors = problem.nbytes / vector
+    assert bounds.counts_of(problem).shuffles == vectors * math.log2(vector / 4)
+    bounds.run([problem], None, 0.001, 1, False)
+    assert re.search(r"turned +256K +[\d.]+ +2\.0 ", capsys.readouterr().out)
 
 
 def test_sizes_checks_and_races_both_primitives(capsys) -> None:

@@ -24,7 +24,8 @@ _METHODS = ("memcpy", "vector stores", "streaming stores")  # as in the source's
 class FlatCopy(Contender):
     def __init__(self, threads: int | None) -> None:
         self._threads = threads or hardware.core_count()
-        self._time = ctypes.CDLL(str(_compiled())).time_flat_copy
+        self._library = ctypes.CDLL(str(_compiled()))
+        self._time = self._library.time_flat_copy
         self._time.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_size_t] * 4
         self._time.restype = ctypes.c_double
         self.version = f"flat copy, up to {self._threads} threads"
@@ -39,6 +40,13 @@ class FlatCopy(Contender):
             f"{method} x{threads}": partial(copy, _METHODS.index(method), threads)
             for threads, method in product(sorted({1, self._threads}), _METHODS)
         }
+
+    def instructions(self) -> dict[str, Timer]:
+        """Timers of what kernels are made of, on this machine's widest vectors."""
+        timers = {"access": self._library.time_accesses, "shuffle": self._library.time_shuffles}
+        for run in timers.values():
+            run.argtypes, run.restype = [ctypes.c_size_t], ctypes.c_double
+        return dict(timers)
 
 
 def _compiled() -> Path:

@@ -90,6 +90,14 @@ void keep_off_this_core([[maybe_unused]] std::thread& thread) {
 #endif
 }
 
+template <class Step>
+double timed(size_t repetitions, Step step) {
+  const auto start = std::chrono::steady_clock::now();
+#pragma GCC unroll 16
+  for (size_t k = 0; k < repetitions; ++k) step();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
 }  // namespace
 
 // The seconds that `repetitions` copies take. Each one ends before the next begins.
@@ -128,4 +136,25 @@ extern "C" double time_flat_copy(char* dst, const char* src, size_t size, size_t
 
   for (std::thread& helper : helpers) helper.join();
   return elapsed.count();
+}
+
+// The seconds that so many shuffles of a vector take, when none has to wait for another.
+extern "C" double time_shuffles(size_t repetitions) {
+  const Vector x{};
+  return timed(repetitions, [&] {
+    Vector y;
+#if defined(__AVX__)
+    asm volatile("vunpcklps %1, %1, %0" : "=v"(y) : "v"(x));
+#elif defined(__SSE2__)
+    asm volatile("pshufd $1, %1, %0" : "=x"(y) : "x"(x));
+#else
+    asm volatile("zip1 %0.4s, %1.4s, %1.4s" : "=w"(y) : "w"(x));
+#endif
+  });
+}
+
+// The same for loads and stores of a vector in L1, which come in pairs.
+extern "C" double time_accesses(size_t repetitions) {
+  alignas(kLine) volatile Vector cells[4] = {};
+  return timed(repetitions, [&] { cells[2] = cells[0]; }) / 2;
 }

@@ -92,7 +92,7 @@ class TileWork:
         found = sorted([x for x in listed if x.end <= STAGING_BYTES], key=_cycles)
         taken = self._choose(found) if self._choose else found[0]
         self._used = taken.end
-        self.choices += [found] * (len(found) > 1)
+        self.choices.append(found)
         return taken.passes
 
     def _candidate(self, chain: list[Pass], end: int) -> Candidate:

@@ -38,7 +38,7 @@ class LoopGroup(NamedTuple):
         kernels = ", ".join(f"{name} x {n}" if n > 1 else name for name, n in tally)
         tiles = f" in tiles of {self.tile}" if self.tile else ""
         lines = [f"{kernels}, over {' x '.join(map(str, self.counts)) or 1} rows{tiles}"]
-        for candidates in self.choices[:3]:
+        for candidates in [x for x in self.choices if x[1:]][:3]:
             lines += [f"candidate {i}: {x}" for i, x in enumerate(candidates[:8])]
         return "\n    ".join(lines)
 
