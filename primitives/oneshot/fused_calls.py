@@ -13,10 +13,9 @@ import numpy as np
 from memory import Memory, MemoryDesc
 from memory.common.checks import Array
 from primitives.engine import engine_of
+from primitives.oneshot import plans
 from primitives.oneshot.fused_arguments import Arguments, listed_out, read_out
-from primitives.oneshot.tensors import (
-    as_destination,
-)
+from primitives.oneshot.tensors import as_destination
 from primitives.ops.fused import FusedDesc, destinations
 from primitives.problem.chain import Chain
 from primitives.problem.runtime_dims import fixed_strides, with_free_gaps
@@ -103,9 +102,8 @@ class TracedCall:
         if (found := self._plans.get(key)) is None:
             forms = with_free_gaps(descs)
             op = FusedDesc._of(self._chain, forms[: len(srcs)], forms[len(srcs) :])
-            if len(self._plans) > _KEPT_PLANS:
-                self._plans.clear()
-            found = self._plans[key] = op.init().build()
+            found = op.init().build()
+            plans.remember(self._plans, key, found, _KEPT_PLANS + 1)  # None is a key too.
         if self._is_plain and found not in self._recent:
             self._recent = [found, *self._recent[: _TRIED_PLANS - 1]]
         return found

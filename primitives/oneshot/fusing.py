@@ -12,6 +12,7 @@ import numpy as np
 
 from memory.common.checks import Array
 from primitives import log
+from primitives.oneshot import plans
 from primitives.oneshot.fused_arguments import Arguments, signature, write_out
 from primitives.oneshot.fused_calls import TracedCall, on_engine
 from primitives.oneshot.joins import ascontiguousarray
@@ -96,9 +97,7 @@ class _Fused:
                 self._next_wait = min(2 * self._next_wait, _LONGEST_WAIT)
         else:
             self._wait -= 1
-        if len(self._traces) >= _KEPT:
-            self._traces.clear()
-        self._traces[key] = traced
+        plans.remember(self._traces, key, traced, _KEPT)
         return traced
 
     @np.errstate(all="ignore")

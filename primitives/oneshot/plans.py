@@ -95,6 +95,13 @@ def earned(saving: float, make: Callable[..., Primitive], *structure: Hashable) 
     return trigger.primitive
 
 
+def remember(recent: dict[Any, Any], key: object, value: object, most: int) -> None:
+    """Add to a cache of recent calls. A full one starts anew, so that a hit keeps no order."""
+    if len(recent) >= most:
+        recent.clear()
+    recent[key] = value
+
+
 def forget() -> None:
     _of_structure.cache_clear()
     _of_layouts.cache_clear()

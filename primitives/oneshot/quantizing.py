@@ -66,7 +66,7 @@ def quantize(
     for copy in copies:
         copy()
     if computes and shape:
-        _remember(primitive, format, shape, None)
+        plans.remember(_latest, (format, shape, None), primitive, _KEPT)
     return out
 
 
@@ -90,7 +90,7 @@ def dequantize(q: Quantized, dtype: DataTypeLike | None = None, *, out: Any = No
         raise ValueError(f"dtype is {DataType(dtype)}, but out is {dst.desc.dtype}")
     if dst.desc.dims != (q.shape or (1,)):
         raise ValueError(f"out has shape {dst.desc.dims}, but q has {q.shape}")
-    _remember(_run(Coding(q.format, False), q._tensors, [dst]), *key)
+    plans.remember(_latest, key, _run(Coding(q.format, False), q._tensors, [dst]), _KEPT)
     return result
 
 
@@ -99,33 +99,19 @@ _latest: dict[tuple[object, ...], Primitive] = {}
 _KEPT = 64
 
 
-def _remember(primitive: Primitive, *key: object) -> None:
-    if len(_latest) >= _KEPT:
-        _latest.clear()
-    _latest[key] = primitive
-
-
 def _new(format: Format, shape: Ints) -> Quantized:
     return Quantized._of(format, shape, list(map(_allocate, _row_major(format, shape))))
 
 
 def _run(coding: Coding, srcs: list[Memory], dsts: list[Memory]) -> Primitive:
-    tensors = srcs + dsts
-    wide = tensors[0 if coding.encodes else -1]
-    primitive = _primitive(coding, tuple([x.desc for x in tensors]), wide.device)
+    """Row-major tensors are planned once for each doubling of their outer sizes."""
+    wide = srcs[0] if coding.encodes else dsts[0]
+    descs, found = tuple([x.desc for x in srcs + dsts]), None
+    if structure := _structure(descs, wide.desc):
+        found = plans.earned(plans.ALWAYS, _plan, coding, wide.desc.dtype, structure, wide.device)
+    primitive = found or _describe(coding, descs).init(engine_of(wide.device)).build()
     primitive.execute(srcs, dsts)
     return primitive
-
-
-def _primitive(coding: Coding, descs: tuple[MemoryDesc, ...], device: str) -> Primitive:
-    """Row-major tensors are planned once for each doubling of their outer sizes."""
-    wide = descs[0 if coding.encodes else -1]
-    structure = _structure(descs, wide)
-    if found := structure and plans.earned(
-        plans.ALWAYS, _plan, coding, wide.dtype, structure, device
-    ):
-        return found
-    return _describe(coding, descs).init(engine_of(device)).build()
 
 
 @functools.lru_cache(256)

@@ -65,10 +65,8 @@ def reorder(
             return reorder(copy, dst_layout, src_layout=src_layout, dtype=dtype, out=out)
         known = _Reorder(src, dst_layout, src_layout, dtype, dst, isinstance(out, Memory))
         if isinstance(dst_layout, tuple | MemoryDesc | None) or name_of(dst_layout):
-            if len(_known) >= _KEPT:
-                _known.clear()
             with contextlib.suppress(TypeError):
-                _known[key] = known
+                plans.remember(_known, key, known, _KEPT)
     return known.run(src, dst)
 
 
