@@ -120,6 +120,13 @@ class OpDesc:
         fields["_problem"] = Problem(srcs, dsts, key, placements, arithmetic)
         fields["_quant_params"] = quant_params
 
+    def _hold(self, problem: Problem, quant_params: Array | None, **attributes: Any) -> None:
+        """`_pose`, for an operation with no placements, which makes its own problem."""
+        srcs, dsts, fields = problem.srcs, problem.dsts, vars(self)
+        fields.update(srcs=srcs, dsts=dsts, _problem=problem, _quant_params=quant_params)
+        fields.update(src_quant=(None,) * len(srcs), dst_quant=(None,) * len(dsts))
+        fields.update(attributes)
+
     @property
     def src(self) -> MemoryDesc:
         """The source, where there is just one."""
@@ -214,10 +221,8 @@ class OpDesc:
             raise Unimplemented(f"engine {engine.name!r} does not take run-time dims")
         runtime = RuntimeDims(self._problem, dims, pitched, *self._ties(), self._own_dim)
         dims += pitched
-        pd, loose = (
-            self._over(runtime.tight)._first(engine, choices, dims),
-            self._over(runtime.loose),
-        )
+        pd = self._over(runtime.tight)._first(engine, choices, dims)
+        loose = self._over(runtime.loose)
         runtime.placements, pd._runtime = loose._problem.placements, runtime
         if loose._problem != pd.op._problem:
             pd._loose = loose._first(

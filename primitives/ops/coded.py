@@ -40,17 +40,8 @@ class _CodedDesc(OpDesc):
         count = 1 if coding.computes else len(descs) - 1
         for name in coding.names[count:]:
             require_writable("dst" if name == "wide" else name, tensors[name])
-        srcs, dsts = descs[:count], descs[count:]
-        vars(self).update(
-            srcs=srcs,
-            dsts=dsts,
-            src_quant=(None,) * len(srcs),
-            dst_quant=(None,) * len(dsts),
-            format=format,
-            _coding=coding,
-            _problem=Problem(srcs, dsts, coding, (), None),
-            _quant_params=None,
-        )
+        problem = Problem(descs[:count], descs[count:], coding, (), None)
+        self._hold(problem, None, format=format, _coding=coding)
 
     def __getstate__(self) -> dict[str, Any]:
         return arguments_of(self._coding, self.srcs + self.dsts)

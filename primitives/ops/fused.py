@@ -57,17 +57,8 @@ class FusedDesc(OpDesc):
         lowering = Lowering(chain, srcs, dsts)
         parameters = lowering.parameters
         parameters.flags.writeable = False
-        vars(self).update(
-            srcs=srcs,
-            dsts=dsts,
-            src_quant=(None,) * len(srcs),
-            dst_quant=(None,) * len(dsts),
-            many_dsts=many or len(dsts) > 1,
-            _chain=chain,
-            _lowering=lowering,
-            _problem=Problem(srcs, dsts, chain, (), None),
-            _quant_params=parameters,
-        )
+        problem, many = Problem(srcs, dsts, chain, (), None), many or len(dsts) > 1
+        self._hold(problem, parameters, many_dsts=many, _chain=chain, _lowering=lowering)
 
     def __getstate__(self) -> dict[str, Any]:
         links = [(*x[:3], x.dtype.name, *x[4:]) for x in self._chain.links]

@@ -61,23 +61,19 @@ class _IndexedDesc(OpDesc):
                 f"{name} has size {dense.dims[axis]} in dim {axis}, "
                 f"but there are {indices.size} indices"
             )
-        ins, outs = (
-            read_quantizations("src_quant", src_quant, 1),
-            read_quantizations("dst_quant", dst_quant, 1),
-        )
+        ins = read_quantizations("src_quant", src_quant, 1)
+        outs = read_quantizations("dst_quant", dst_quant, 1)
         arithmetic = parameters = None
         if ins[0] or outs[0] or src.dtype is not dst.dtype:
             # Any slice may meet any other, so each side counts with all of its scales.
             arithmetic, parameters = read_arithmetic([src], [dst], None, ins, outs, axis)
-        vars(self).update(
-            srcs=(src, indices),
-            dsts=(dst,),
+        self._hold(
+            Problem((src, indices), (dst,), (axis, negative), (), arithmetic),
+            parameters,
             src_quant=(*ins, None),
             dst_quant=outs,
             axis=axis,
             negative=negative,
-            _problem=Problem((src, indices), (dst,), (axis, negative), (), arithmetic),
-            _quant_params=parameters,
             _keeps_dst=self._scatters or negative == "skip",
         )
 
