@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Callable
 
 import numpy as np
 
@@ -29,13 +28,6 @@ class _Levels(dict[int, bool]):
 def report(event: str, subject: object, detail: str) -> None:
     """One line. Its record also has `event` as an attribute, for filters."""
     logger.debug("%s %s: %s", event, subject, detail, extra={"event": event})
-
-
-def timed(event: str, subject: object, nbytes: int, work: Callable[[], object]) -> None:
-    """Do `work`, which writes `nbytes`, and report its speed."""
-    start = time.perf_counter()
-    work()
-    report(event, subject, speed(nbytes, time.perf_counter() - start))
 
 
 def report_result(function: str, result: object, start: float) -> None:

@@ -104,15 +104,14 @@ class PrimitiveDesc(abc.ABC):
 
     def build(self) -> Primitive:
         """The executable primitive."""
-        op = self.op
         if not self._compiled:
             start = time.perf_counter()
-            loose = self._loose._for(op)._compile() if self._loose else None
+            loose = self._loose._for(self.op)._compile() if self._loose else None
             self._compiled.append(self._compile(loose))
             if log.on:
                 elapsed = log.duration(time.perf_counter() - start)
                 log.report("build", self, f"compiled in {elapsed}")
-        return Primitive(self, self._compiled[0], op._problem, op._quant_params, op.many_dsts)
+        return Primitive(self, self._compiled[0])
 
     def _compile(self, loose: Compiled | None = None) -> Compiled:
         kernel, own = self.create_kernel(), self._has_own_kernel

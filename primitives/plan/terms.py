@@ -46,10 +46,6 @@ class Term(NamedTuple):
     cursor: Cursor = Cursor.NONE
     column: int = 0
 
-    @property
-    def has_operand(self) -> bool:
-        return self.operation < Operation.ROUND
-
 
 def pack(terms: Iterable[Term]) -> bytes:
     """Terms as a nest's `value`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex
 
@@ -86,16 +87,12 @@ class Bound:
 
     def _launches(self) -> list[Launch]:
         """Its work as native launches, which own their temporaries."""
-        call, runs = self._call, []
+        kernel, call, runs = self._variant.kernel, self._call, []
         if self._compiled.engine.device == HOST:
             if copy := self._variant.overlap_copy:
                 run, call = copy.bind(call)
                 runs.append(run)
-            runs.append(
-                self._variant.kernel.bind(
-                    _with_scratchpad(self._compiled, self._variant.kernel, call)
-                )
-            )
+            runs.append(kernel.bind(_with_scratchpad(self._compiled, kernel, call)))
         launches = [run for run in runs if isinstance(run, get_engine()._native)]
         if not runs or len(launches) < len(runs):
             raise Unimplemented(f"only the CPU engine's kernels run without Python, not {self._pd}")
@@ -144,12 +141,11 @@ class Bound:
         self._timed(f"{self._pd}{copies}", self.nbytes_moved, self._run)
 
     def _timed(self, subject: str, nbytes: int, run: Callable[[], None]) -> None:
-        def run_to_the_end() -> None:
-            run()
-            self._variant.kernel.finish(self._call)
-
         self._variant.kernel.finish(self._call)  # Earlier work on the device is not this call's.
-        log.timed("execute", subject, nbytes, run_to_the_end)
+        start = time.perf_counter()
+        run()
+        self._variant.kernel.finish(self._call)
+        log.report("execute", subject, log.speed(nbytes, time.perf_counter() - start))
 
 
 def in_turn(calls: Sequence[Callable[[], None]]) -> None:

@@ -26,19 +26,12 @@ class Primitive:
     An argument is a `Memory`, a NumPy array or a DLPack tensor that matches its descriptor.
     """
 
-    __slots__ = ("_compiled", "_many_dsts", "_pd", "_problem", "_quant_params", "_try_run")
+    __slots__ = ("_compiled", "_pd", "_problem", "_quant_params", "_try_run")
 
-    def __init__(
-        self,
-        pd: Any,
-        compiled: Compiled,
-        problem: Problem,
-        quant_params: Array | None,
-        many_dsts: bool,
-    ) -> None:
-        self._pd = pd  # Only for the caller, the log and pickles.
-        self._compiled, self._problem, self._quant_params = compiled, problem, quant_params
-        self._many_dsts, self._try_run = many_dsts, compiled.kernel._try_run
+    def __init__(self, pd: Any, compiled: Compiled) -> None:
+        self._pd, self._compiled, self._try_run = pd, compiled, compiled.kernel._try_run
+        self._problem: Problem = pd.op._problem
+        self._quant_params: Array | None = pd.op._quant_params
 
     @property
     def pd(self) -> Any:
@@ -122,9 +115,9 @@ class Primitive:
 
     def _allocate(self, srcs: Any, stream: Stream | None) -> tuple[Any, Memory | list[Memory]]:
         """The sources, which may have had to be read, and new destinations."""
-        compiled, descs = self._compiled, self._problem.dsts
-        if self._pd.op._keeps_dst:
-            raise ValueError(f"dst must be given: this {self._pd.op.name} writes only a part of it")
+        op, compiled, descs = self._pd.op, self._compiled, self._problem.dsts
+        if op._keeps_dst:
+            raise ValueError(f"dst must be given: this {op.name} writes only a part of it")
         if runtime := compiled.runtime:
             count = len(self._problem.srcs)
             listed = srcs if isinstance(srcs, list | tuple) else [srcs]
@@ -135,7 +128,7 @@ class Primitive:
                 shapes = [runtime.aligned(i, x.desc).dims for i, x in enumerate(srcs)]
             descs = runtime.results(shapes)
         allocate = compiled.allocate
-        return srcs, list(map(allocate, descs)) if self._many_dsts else allocate(descs[0])
+        return srcs, list(map(allocate, descs)) if op.many_dsts else allocate(descs[0])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.methodcaller("build"), (self._pd,)
