@@ -156,10 +156,8 @@ def _dims(box: Iterable[slice]) -> Ints:
 
 def _stretches(edges: Sequence[int], wanted: slice) -> Iterator[_Stretch]:
     """The parts of the range `wanted` that lie in each of the chunks between `edges`."""
-    first, end = (
-        bisect.bisect_right(edges, wanted.start) - 1,
-        bisect.bisect_left(edges, wanted.stop),
-    )
+    first = bisect.bisect_right(edges, wanted.start) - 1
+    end = bisect.bisect_left(edges, wanted.stop)
     for k in range(first, end):
         start, stop = max(edges[k], wanted.start), min(edges[k + 1], wanted.stop)
         if start < stop:

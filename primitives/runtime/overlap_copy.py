@@ -37,20 +37,16 @@ class OverlapCopy:
         indexing = copying_indexing = plan.indexing if plan and MOVED in given else None
         for k, (i, layout) in enumerate(given.items()):
             desc, itemsize = described[i], described[i].dtype.itemsize
-            span, size = (
-                (desc.reach[1] - desc.reach[0]) // itemsize,
-                sum(map(_elements, readers[i])),
-            )
+            span = (desc.reach[1] - desc.reach[0]) // itemsize
+            size = sum(map(_elements, readers[i]))
             if is_indexed := indexing is not None and i == MOVED:
                 # Only the slices that the indices name are copied, each to its index's place.
                 assert indexing
                 (src, dst, *scales), still = indexing.walks, Walk(False, ((1, 0),))
                 aside = Walk(False, ((1, size * itemsize),))
                 copying_indexing = indexing._replace(walks=(src, aside, still, still))
-                indexing, size = (
-                    indexing._replace(walks=(aside, dst, scales[0], scales[1])),
-                    size * indexing.count,
-                )
+                indexing = indexing._replace(walks=(aside, dst, scales[0], scales[1]))
+                size *= indexing.count
             if is_indexed or (layout is desc and 0 < size < span and desc.dtype.bits > 4):
                 srcs[i], at = MemoryDesc((size,), desc.dtype), 0
                 for nest in readers[i]:
@@ -83,10 +79,8 @@ class OverlapCopy:
 
     def bind(self, call: Call) -> tuple[Callable[[], None], Call]:
         """What copies the overlapping sources to new temporaries, and the call that reads those."""
-        srcs, copies = (
-            list(call.srcs),
-            list(map(self._engine._allocate_unzeroed, self._temporaries)),
-        )
+        srcs = list(call.srcs)
+        copies = list(map(self._engine._allocate_unzeroed, self._temporaries))
         copy = self._kernel.bind(Call([srcs[i] for i in self._read], copies, stream=call.stream))
         for i, temporary in zip(self._sources, copies, strict=True):
             srcs[i] = temporary

@@ -60,10 +60,8 @@ def index(x: Traced, key: Any) -> Traced:
             dim += len(x.shape) - sum([y is not None and y is not ... for y in items])
         elif item is not None:
             taken = range(x.shape[dim])[item]
-            ranges[dim], dim = (
-                taken if isinstance(taken, range) else range(taken, taken + 1),
-                dim + 1,
-            )
+            ranges[dim] = taken if isinstance(taken, range) else range(taken, taken + 1)
+            dim += 1
     return x.slice(ranges).reshape(shape)
 
 
@@ -176,9 +174,8 @@ def _cycled(x: Traced, axis: int, first: int, count: int) -> Traced:
 @_stands_for("roll")
 def _roll(recorder: Recorder, function: Any, a: Traced, shift: Any, axis: Any = None) -> Traced:
     if axis is None:
-        return _roll(recorder, function, a.reshape((math.prod(a.shape),)), shift, 0).reshape(
-            a.shape
-        )
+        flat = a.reshape((math.prod(a.shape),))
+        return _roll(recorder, function, flat, shift, 0).reshape(a.shape)
     pairs = np.broadcast(shift, normalize_axis_tuple(axis, len(a.shape), allow_duplicate=True))
     if pairs.ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
@@ -226,10 +223,8 @@ def _pad(
                 for end, n in zip(ends, (before, after), strict=True)
             ]
         else:
-            size, back = (
-                x.shape[dim],
-                {"reflect": slice(-2, 0, -1), "symmetric": slice(None, None, -1)},
-            )
+            size = x.shape[dim]
+            back = {"reflect": slice(-2, 0, -1), "symmetric": slice(None, None, -1)}
             period = concat([x, x.slice({dim: range(size)[back.get(mode, slice(0))]})], dim)
             parts = [_cycled(period, dim, -before, before), _cycled(period, dim, size, after)]
         x = concat([parts[0], x, parts[1]], dim)
@@ -291,16 +286,15 @@ def _concatenate(
     ]
     if axis is None:
         parts, axis = [x.reshape((math.prod(x.shape),)) for x in parts], 0
-    if not parts[0].shape:
+    first = parts[0]
+    if not first.shape:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
-    axis = normalize_axis_index(axis, len(parts[0].shape))
+    axis = normalize_axis_index(axis, len(first.shape))
     for i, x in enumerate(parts):
-        if len(x.shape) != len(parts[0].shape) or _resized(x, axis, 0) != _resized(
-            parts[0], axis, 0
-        ):
+        if len(x.shape) != len(first.shape) or _resized(x, axis, 0) != _resized(first, axis, 0):
             raise ValueError(
                 f"the arrays must match except along axis {axis}, but the one at index {i} has "
-                f"shape {x.shape} and the first has {parts[0].shape}"
+                f"shape {x.shape} and the first has {first.shape}"
             )
     return concat(parts, axis)
 
@@ -406,11 +400,9 @@ _WEAK = int, float
 def apply_ufunc(recorder: Recorder, ufunc: Any, *inputs: Any, dtype: Any = None) -> Traced:
     name = ufunc.__name__
     if ufunc in (np.negative, np.positive):
-        x: Traced = (
-            inputs[0]
-            if dtype is None
-            else astype(recorder, None, inputs[0], dtype, "K", "same_kind")
-        )
+        x: Traced = inputs[0]
+        if dtype is not None:
+            x = astype(recorder, None, x, dtype, casting="same_kind")
         if x.dtype not in REALS - INTEGERS:
             raise refusal(f"{name} of {x.dtype.numpy}", "only floats are negated")
         return x.negate() if ufunc is np.negative else x

@@ -121,10 +121,8 @@ class _Stages(Kernel):
     def bind(self, call: Call) -> Callable[[], None]:
         if self._engine.device != HOST:
             return super().bind(call)
-        runs, native = (
-            [kernel.bind(own) for kernel, own, _ in self._steps(call)],
-            get_engine()._native,
-        )
+        runs = [kernel.bind(own) for kernel, own, _ in self._steps(call)]
+        native = get_engine()._native
         if all(isinstance(run, native) for run in runs):
             return native.join(tuple(runs))
         return functools.partial(in_turn, runs)
@@ -133,16 +131,13 @@ class _Stages(Kernel):
         """Only the last kernel writes a destination, so any of them may still decline."""
         if scratchpad is not None or quant_params is None or self._engine is not get_engine():
             return False
-        srcs, parameters = (
-            list(srcs) if isinstance(srcs, list | tuple) else [srcs],
-            quant_params.copy(),
-        )
+        srcs = list(srcs) if isinstance(srcs, list | tuple) else [srcs]
+        parameters = quant_params.copy()
         for kernel, (desc, column) in zip(self._kernels, self._stages, strict=True):
-            dst = (
-                np.empty(desc.dims, desc.dtype.numpy)
-                if column is None
-                else parameters[0, column : column + desc.size]
-            )
+            if column is None:
+                dst = np.empty(desc.dims, desc.dtype.numpy)
+            else:
+                dst = parameters[0, column : column + desc.size]
             if not kernel._try_run(srcs, dst, None, parameters):
                 return False
             srcs += [dst] * (column is None)
