@@ -57,25 +57,17 @@ class TransposePass : public InnerTilePass {
     batch_ = depth - along - across;
     list(js_, batch_, batch_ + along, run.nbytes, &Loop::src, &Loop::dst);
     list(is_, batch_ + along, depth, run.nbytes, &Loop::dst, &Loop::src);
-    const bool direct = run.src >= 0 && run.dst >= 0 && group.tile % kLine == 0;
-    is_.shifts = direct && is_.per_row == 1 && rows.src;
-    js_.shifts = direct && js_.per_row == 1 && rows.dst;
   }
 
   void run(const Tile& tile) const override {
     Loop loops[kMaxLoops];
     std::copy_n(inner_.loops.begin(), batch_, loops);
     loops[inner_.rows_at].size = tile.rows;
-    const Index itemsize = tile.tables.nelems[run_];
-    const bool batches = batch_ && !is_.shifts && !js_.shifts;
+    const bool batches = batch_;
     each(loops, batch_ - batches, {tile.src(run_), tile.dst(run_), 0, 0}, [&](const Position& at) {
-      Rows is = is_.rows(tile), js = js_.rows(tile);
-      const Index i = is_.shifts ? shift(tile, at.dst, is) : 0,
-                  j = js_.shifts ? shift(tile, at.src, js) : 0;
-      if (is.count <= 0 || js.count <= 0) return;
-      tile.group.kernels.transpose(
-          {at.src + i * is.stride + j * itemsize, at.dst + j * js.stride + i * itemsize, is, js,
-           itemsize, method_, batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
+      tile.group.kernels.transpose({at.src, at.dst, is_.rows(tile), js_.rows(tile),
+                                    tile.tables.nelems[run_], method_,
+                                    batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
     });
   }
 
@@ -83,22 +75,11 @@ class TransposePass : public InnerTilePass {
   struct Side {
     RowTable table;
     Index per_row = 0;  // if the tile's rows are its outermost loop
-    bool shifts = false;
 
     Rows rows(const Tile& tile) const {
       return table.rows(per_row ? per_row * tile.rows : table.count());
     }
   };
-
-  // Moves the tile's edges on to the next lines of the side on which its rows are contiguous, so
-  // that tiles share no line there. Returns the first row.
-  Index shift(const Tile& tile, const Byte* contiguous, Rows& rows) const {
-    const Index ahead =
-        -reinterpret_cast<std::uintptr_t>(contiguous) % kLine / tile.tables.nelems[run_];
-    const Index row = tile.index[tile.tables.depth - 1], first = row ? ahead : 0;
-    rows.count = std::min(rows.count + ahead, tile.group.counts.back() - row) - first;
-    return first;
-  }
 
   // Loops that are `dense` on one side, as rows of the other.
   void list(Side& side, std::size_t first, std::size_t end, Index nbytes, Index Loop::* dense,
