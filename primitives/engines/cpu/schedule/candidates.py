@@ -10,18 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from primitives.engines.cpu.native import STAGING, STAGING_BYTES
-from primitives.engines.cpu.schedule import passes
+from primitives.engines.cpu.schedule import passes, staging
 from primitives.engines.cpu.schedule.cost import Cost, total
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, adjoining, stretch
 from primitives.engines.cpu.schedule.passes import MAX_WOVEN, TRANSPOSABLE, Pass
 from primitives.engines.cpu.schedule.processor import LINE, Processor
-from primitives.engines.cpu.schedule.staging import (
-    as_bits,
-    lay_out,
-    middle_orders,
-    order_of,
-    redirected,
-)
+from primitives.engines.cpu.schedule.staging import as_bits, lay_out, order_of, redirected
 from primitives.engines.cpu.schedule.tiling import STRETCH
 from primitives.plan import Loop
 from primitives.plan.formulas import is_fixed
@@ -69,9 +63,7 @@ class TileWork:
                 runs += nest.unrolled()
                 continue
             joins = bool(nests[1:]) and not nest.inner
-            found = (
-                self._conversions(nest, joins) if nest.conversion else self._moves(nest, self._used)
-            )
+            found = self._conversions(nest, joins) if nest.conversion else self._moves(nest)
             chain = self._take(found)
             for i, step in enumerate(chain):
                 if not joins or (step.kernel == "convert" and not i):
@@ -110,13 +102,14 @@ class TileWork:
         least = Cost(2 * nbytes / LINE, 6 * nbytes / self._vector, 4 * nbytes / self._vector, 2)
         return cycles - least.cycles > self._least_saving
 
-    def _moves(self, nest: TiledNest, start: int) -> Iterator[Candidate]:
+    def _moves(self, nest: TiledNest, staged: int = 0) -> Iterator[Candidate]:
+        start = self._used + staged
         found = [self._candidate([step], start) for step in passes.one_pass(nest, self._vector)]
         yield from found
         loops, width = nest.loops, nest.run.size
         best = min(map(_cycles, found))
         if nest.inner and width < self._vector and self._may_gain(best, width * count(loops)):
-            for order in middle_orders(loops):
+            for order in staging.middle_orders(loops):
                 strides, nbytes = lay_out(loops, order, width)
                 first = self._best(as_bits(redirected(nest, DST, start, strides), width))
                 if self._choose or 1.25 * first.cost.cycles < best:
@@ -127,16 +120,15 @@ class TileWork:
         """The tile converts as it lies, or in the order of one side, and moves before or after."""
         direct, loops, start = passes.convert(nest, self._vector), nest.loops, self._used
         yield self._candidate([direct], start)
-        if not self._may_gain(
-            direct.cost._replace(shuffles=0).cycles, nest.row_bytes * nest.tile // 2
-        ):
+        feeding = direct.cost._replace(shuffles=0).cycles  # The arithmetic stays what it is.
+        if not self._may_gain(feeding, nest.row_bytes * nest.tile // 2):
             return
         for side, other in (SRC, DST), (DST, SRC):
             order = [k for k in order_of(loops, side) if loops[k][side] or any(loops[k][3:])]
             strides, nbytes = lay_out(loops, order, nest.width(other), side)
             converting = [passes.convert(redirected(nest, other, start, strides), self._vector)]
             moving = as_bits(redirected(nest, side, start, strides), nest.width(other))
-            for _, moved, _, end in self._moves(moving, start + nbytes):
+            for _, moved, _, end in self._moves(moving, nbytes):
                 if joins and side == SRC:  # Its neighbours will share the stores.
                     moved = [x._replace(cost=Cost(0, 4 * nbytes / self._vector)) for x in moved]
                 chain = converting + moved if side == SRC else moved + converting
@@ -175,16 +167,13 @@ class TileWork:
         yield Candidate(apart.cycles, [], apart, start)
         single = list(passes.weaves(row, self._vector)) if side == DST else []
         width, sizes = row[0].run.size, [nest.run.size for nest in row]
+        whole = sum(sizes)
         if width in TRANSPOSABLE and all(x.shared[-1][other] == x.run.size == width for x in row):
             single += passes.columns(row, side, self._vector)
-        elif (
-            len(row) > 4
-            and is_fixed(sum(sizes))
-            and self._may_gain(apart.cycles, sum(sizes) * row[0].tile)
-        ):
+        elif row[4:] and is_fixed(whole) and self._may_gain(apart.cycles, whole * row[0].tile):
             # Each run is parted into planes of one element, and one transpose takes them all.
             width = math.gcd(TRANSPOSABLE[-1], *sizes)
-            loops = *row[0].loops, Loop(sum(sizes) // width, 0, 0)
+            loops = *row[0].loops, Loop(whole // width, 0, 0)
             (_, pitch), nbytes = lay_out(loops, (0, 1), width)
 
             def planes(nest: TiledNest, size: int, side: int, before: int) -> Pass:
@@ -195,7 +184,7 @@ class TileWork:
 
             places = zip(row, sizes, itertools.accumulate(sizes, initial=0), strict=False)
             parts = [planes(nest, size, side, before) for nest, size, before in places]
-            chain = [*parts, planes(row[0], sum(sizes), other, 0)]
+            chain = [*parts, planes(row[0], whole, other, 0)]
             yield self._candidate(chain if side == DST else chain[::-1], start + nbytes)
         yield from (self._candidate([step], start) for step in single)
 

@@ -13,10 +13,10 @@ from typing import NamedTuple
 from memory.common.checks import Ints
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileWork
-from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, grouped, stretch
+from primitives.engines.cpu.schedule.nests import TiledNest, grouped
 from primitives.engines.cpu.schedule.passes import Pass, row_blocks
 from primitives.engines.cpu.schedule.processor import Processor
-from primitives.engines.cpu.schedule.tiling import MAX_TILE, STRETCH, Tiling
+from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling
 from primitives.plan import Plan, Run
 from primitives.plan.loops import new
 
@@ -52,9 +52,8 @@ class Groups:
         self.builder, self.processor, self._choose = builder, processor, choose
         self.listed: list[LoopGroup] = []
         traffic = sum([desc.size * desc.dtype.bits // 8 for desc in plan.srcs + plan.dsts])
-        self.streaming = (
-            traffic > (least := processor.figures.streaming) and 8 * plan.nbytes > least
-        )
+        least = processor.figures.streaming
+        self.streaming = traffic > least and 8 * plan.nbytes > least
         self._tiling = Tiling(processor, traffic, self.streaming)
 
     def add_nests(self, nests: Sequence[TiledNest]) -> None:
@@ -86,13 +85,12 @@ class Groups:
         figures, streaming, n = self.processor.figures, self.streaming, len(runs)
         rows, width = math.prod(counts), sum(lengths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
-        is_short = min(lengths) < self.processor.vector
+        is_worth_a_look = rows > max(WORTH_A_LOOK / n, figures.few_runs)
+        may_weave = is_worth_a_look and min(lengths) < self.processor.vector
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
             self.builder.begin(counts, tile := 0, rows * width, streaming, slots)
             self.builder.runs(runs)
-        elif (
-            counts[1:] or streaming or (is_short and rows > max(WORTH_A_LOOK / n, figures.few_runs))
-        ):
+        elif counts[1:] or streaming or may_weave:
             return False
         else:
             tile = self._tiling.rows(counts, width, n, 1)
@@ -113,17 +111,13 @@ class Groups:
 
 
 def _parts(group: Sequence[TiledNest]) -> Iterator[list[TiledNest]]:
-    """A group, parted where a nest shares no lines, or the row gets too wide for a tile."""
+    """A group, parted where the row gets too wide for a tile."""
     part: list[TiledNest] = []
     width = 0
     for nest in group:
-        loops, widths = (nest.shared[-1], *nest.inner), {x: nest.width(x) for x in (SRC, DST)}
-        if all(stretch(n, loops, side) > max(n, STRETCH - 1) for side, n in widths.items()):
-            yield [nest]
-            continue
         if part and width + nest.row_bytes > MAX_TILE // 16:
             yield part
             part, width = [], 0
         part.append(nest)
         width += nest.row_bytes
-    yield from [part] * bool(part)
+    yield part

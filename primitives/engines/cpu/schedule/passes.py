@@ -25,6 +25,7 @@ _METHODS = "transpose along dst", "transpose along src", "transpose folded"
 _in_order = functools.partial(sorted, key=operator.itemgetter(DST), reverse=True)
 #: The native term that follows those of a computation.
 _SATURATE = [(len(Operation), 0, 0)]
+_BYTES = DataType.u8, DataType.s8
 _size = operator.itemgetter(1)
 TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 
@@ -63,19 +64,13 @@ def _walked(loops: Sequence[Loop]) -> list[Loop]:
     return list(simplified([loop for loop in loops if loop.src or loop.dst])) or [ONCE]
 
 
-def _misses(loops: Sequence[Loop]) -> float:
-    """The share of reads that miss, as inner loops pass many lines before one is used again."""
-    again = max([k for k, loop in enumerate(loops) if abs(loop.src) < LINE], default=len(loops))
-    return overflow([(loop.src, loop.size) for loop in loops[again + 1 :]])
-
-
 def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
     """A move for each run. Short inner loops are listed, so that one call takes them all."""
     tile, width, listed = nest.loops, nest.run.size, 1
     around = _walked(loops := _in_order(tile))
     if around[-1][1:3] == (width, width):
         width, around = width * around[-1].size, around[:-1] or [ONCE]
-    runs, misses = count(around), _misses(around) * (width < LINE)
+    runs = count(around)
     if around[-1].size < LONG_LOOP and not streaming:
         while around[1:] and listed * around[-1].size <= MAX_LISTED:
             listed *= around.pop().size
@@ -83,7 +78,7 @@ def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
     spills = listed == 1 and around[-1].dst == width <= around[-1].src
     widest = vector if width >= 8 * LINE else min(vector, 32)
     moves = -(-width // widest) if width > widest else 1 + (width.bit_count() > 1 and not spills)
-    cost = Cost(0, runs * (2 * moves + (listed > 1)), 0, count(around[:-1]), runs * misses)
+    cost = Cost(0, runs * (2 * moves + (listed > 1)), 0, count(around[:-1]))
     arguments = nest.as_run(nest.run.size), loops, loops.index(tile[0]), listed, streaming
     return Pass("stream" if streaming else "copy", cost, [nest], "copy", arguments)
 
@@ -104,35 +99,29 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
             break
         widths.append(widths[-1] * loop.size)
     for depth, row in list(enumerate(widths))[-2:]:
-        around, inside = loops[: len(loops) - depth], loops[len(loops) - depth :]
-        if row >= vector:  # Any long loop can repeat such a row, and one that reads on does best.
-            around.sort(key=lambda x: (x.size >= 8, -abs(x.src) if x.size >= 8 else x.size))
-        *outer, repeat = _walked(around)
+        inside = loops[len(loops) - depth :]
+        *outer, repeat = _walked(loops[: len(loops) - depth])
         adjoins = int(repeat.dst) == int(row)  # As described: the kernel adapts to each call's own.
-        period = min(max(vector // row, 1), repeat.size) if adjoins else 1
-        lanes = -(-row // vector)
+        lanes, period = -(-row // vector), min(max(vector // row, 1), repeat.size) if adjoins else 1
         if (loads := _loads(nests, inside, repeat, period, vector)) > MAX_WINDOWS and period > 1:
             period = max(period * MAX_WINDOWS // 2 // loads, 1)  # Fewer rows take fewer windows.
             loads = _loads(nests, inside, repeat, period, vector)
-        loads = (
-            loads + lanes - 1 if nests[1:] else lanes * (loads + (lanes > 1 and row % vector > 0))
-        )
-        periods = count(outer) * -(-repeat.size // period)
+        straddles = lanes > 1 and row % vector > 0
+        loads = loads + lanes - 1 if nests[1:] else lanes * (loads + straddles)
         if row > MAX_WOVEN or loads > MAX_WINDOWS * lanes:
             continue
+        periods = count(outer) * -(-repeat.size // period)
         ragged = period * row < vector or repeat.size % period > 0
         calls = count(outer[:-1]) * (1 + ragged) + count(outer) / 20
         calls += periods / 32 * (depth > 0 and lanes > 1)  # Such rows go 32 at a time.
-        misses = loads * _misses([*outer, repeat, *inside * (lanes == 1)])
-        misses += lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
-        # Half of the loads straddle two lines, and a store that may not spill is masked.
-        gaps = row < vector and not adjoins
-        moves = periods * (lanes + 1.5 * loads + 2 * (1 + (vector < LINE)) * gaps)
-        moves += 2 * periods * max(loads - 6 * lanes, 0)  # Beyond six, the pointers spill.
-        cost = Cost(0, moves, periods * loads, 2 * lanes * calls, periods * misses)
-        runs, order = [nest.as_run(nest.run.size) for nest in nests], around + inside
+        misses = lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
+        # Half of the loads straddle two lines, and beyond six their pointers spill.
+        moves = lanes + 1.5 * loads + 2 * max(loads - 6 * lanes, 0)
+        moves += 2 * (1 + (vector < LINE)) * (row < vector and not adjoins)  # A masked store.
+        cost = Cost(0, periods * moves, periods * loads, 2 * lanes * calls, periods * misses)
+        runs = [nest.as_run(nest.run.size) for nest in nests]
         yield Pass(
-            "weave", cost, nests, "weave", (runs, order, order.index(tile[0]), depth, int(period))
+            "weave", cost, nests, "weave", (runs, loops, loops.index(tile[0]), depth, period)
         )
 
 
@@ -198,9 +187,8 @@ def _methods(
             yield method, Cost(unforeseen, 3 * vectors, shuffles, entered, misses)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         narrow, planes = (dst, src) if ins < outs else (src, dst)
-        dense = int(narrow[0][0] * narrow[0][1]) == int(long * short * width) and int(
-            narrow[-1][0]
-        ) == int(short * width)
+        pitch, span = int(short * width), int(narrow[0][0] * narrow[0][1])
+        dense = int(narrow[-1][0]) == pitch and span == int(long) * pitch
         lane = LINE if vector == LINE else 16
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
@@ -216,16 +204,10 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     loops = _in_order(tile)
     *outer, rows, row = [ONCE, *_walked([*loops, run])]
     by_row, by_column = any(rows[3:]), any(row[3:])
-    if by_row or by_column:  # The multipliers are kept across a loop that does not change them.
-        free = [loop for loop in loops if rows.size > 1 and loop.dst >= rows.size * rows.dst]
-        loops[: len(free)] = sorted(free, key=lambda loop: 0 if any(loop[3:]) else loop.size)
-        *outer, rows, row = [ONCE, *_walked([*loops, run])]
     n, batch = count(outer) * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
     vectors, gaps = n * row.size * 4 / vector, [rows[k] != row.size * run[k] for k in (SRC, DST)]
     moves = 2 * vectors + n * (3 * any(gaps) if row.size >= 16 else 5 * sum(gaps))
-    spaced = (
-        source in (DataType.u8, DataType.s8) and target is DataType.f32 and abs(row.src) in (3, 4)
-    )
+    spaced = source in _BYTES and target is DataType.f32 and abs(row.src) in (3, 4)
     if row.dst != run.dst or by_column or row.size < 64 or not (spaced and vector > 16):
         each = {SRC: 0.25 if row.src == 2 * run.src else 2, DST: 2}  # Evens go by vectors.
         moves += sum([n * (each[k] * row.size + 10) for k in each if row[k] != run[k]])
@@ -233,13 +215,8 @@ def convert(nest: TiledNest, vector: int) -> Pass:
         columns = count(outer) * (rows.size if by_row else 1) * (row.size if by_column else 6)
         moves += 3 * vectors + columns / batch
     _, _, _, src_steps, dst_steps = zip(*nest.shared, strict=True)
-    arguments = (
-        *(nest.as_run(target.itemsize), [*loops, run], loops.index(tile[0])),
-        *(
-            TYPE_CODES[source],
-            TYPE_CODES[target],
-            scales and (*scales, src_steps, dst_steps, _SATURATE if saturates else terms),
-        ),
-    )
+    walk = scales and (*scales, src_steps, dst_steps, _SATURATE if saturates else terms)
+    moved = nest.as_run(target.itemsize), [*loops, run], loops.index(tile[0])
     cost = Cost(0, moves, 3 * vectors, count(outer) * (1 + 3 / batch))
-    return Pass("convert", cost, [nest], "convert", arguments)
+    types = TYPE_CODES[source], TYPE_CODES[target]
+    return Pass("convert", cost, [nest], "convert", (*moved, *types, walk))

@@ -86,7 +86,7 @@ def _tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterat
     # grows until it pays for its calls, first where it can use the same scales again.
     reads, writes = _FROM_MEMORY if streaming else _FROM_CACHE
     all(takes_whole(k, -(-reads // strides[k])) for k in by_src)
-    writes = max(writes, 32 * LINE * any(loops[-1][3:]))
+    writes *= 4 if any(loops[-1][3:]) else 1  # It will not grow along a loop with scales.
     all(takes_whole(k, -(-writes // loops[k].dst)) for k in by_dst)
     if streaming and nest.conversion:  # A broadcast converts once for many of its copies.
         all(takes_whole(k, 16) for k in by_dst if not (strides[k] or any(loops[k][3:])))
