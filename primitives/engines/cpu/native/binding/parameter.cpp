@@ -35,6 +35,8 @@ Parameter::Parameter(nb::handle desc, bool written, Index first_slot, nb::handle
     tile_ = bounded(__int128(tile_) * size), dims_.at(nb::cast<Index>(block[0])).block *= size;
   }
   span_ = span(described);
+  for (const Dim& dim : dims_)
+    if (!blocks_ && !half_) exact_.append({{dim.size.value, dim.stride.value * itemsize_}});
 }
 
 Index Parameter::last_slot_read() const {
@@ -52,7 +54,7 @@ Reach Parameter::span(const Index* layout) const {
   return span;
 }
 
-bool Parameter::locate(PyObject* given, bool checked, Index* values, Location& location) const {
+bool Parameter::locate_any(PyObject* given, bool checked, Index* values, Location& location) const {
   Argument argument;
   if (!argument.read(given) || (written_ && !argument.writable)) return false;
   Index* const layout = values ? values + first_slot_ : nullptr;
