@@ -6,7 +6,7 @@ import collections
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from primitives.engines.cpu.native import STAGING, STAGING_BYTES
@@ -51,6 +51,8 @@ class TileWork:
         self._row_block, self._used = processor.figures.row_block, 0
         #: The cycles that two passes must be able to save, for the time that it takes to look.
         self._least_saving = -math.inf if choose else least_saving
+        self._two_passes = Cost(2 / LINE, 6 / self._vector, 4 / self._vector).cycles
+        self._known: dict[Hashable, Pass] = {}
         #: The candidates of each choice, cheapest first.
         self.choices: list[list[Candidate]] = []
 
@@ -95,12 +97,17 @@ class TileWork:
         return Candidate(cost.cycles, chain, cost, end)
 
     def _best(self, nest: TiledNest) -> Pass:
-        return min(passes.one_pass(nest, self._vector), key=lambda step: step.cost.cycles)
+        """The cheapest single pass. Nests that differ only in their places share the search."""
+        if (known := self._known.get(kind := (nest.shared[-1], *nest[5:]))) is None:
+            found = passes.one_pass(nest, self._vector)
+            return self._known.setdefault(kind, min(found, key=lambda step: step.cost.cycles))
+        kernel, cost, _, method, (_, *rest) = known
+        run = nest.as_run(nest.run.size)
+        return Pass(kernel, cost, [nest], method, ([run] if method == "weave" else run, *rest))
 
-    def _may_gain(self, cycles: float, nbytes: int) -> bool:
+    def _may_gain(self, cycles: float, nbytes: float) -> bool:
         """Whether two passes of the simplest shuffles would save enough."""
-        least = Cost(2 * nbytes / LINE, 6 * nbytes / self._vector, 4 * nbytes / self._vector, 2)
-        return cycles - least.cycles > self._least_saving
+        return cycles - self._two_passes * nbytes - Cost(calls=2).cycles > self._least_saving
 
     def _moves(self, nest: TiledNest, staged: int = 0) -> Iterator[Candidate]:
         start = self._used + staged
@@ -108,7 +115,8 @@ class TileWork:
         yield from found
         loops, width = nest.loops, nest.run.size
         best = min(map(_cycles, found))
-        if nest.inner and width < self._vector and self._may_gain(best, width * count(loops)):
+        # Two passes seldom come near the simplest.
+        if nest.inner and width < self._vector and self._may_gain(best, 1.8 * width * count(loops)):
             for order in staging.middle_orders(loops):
                 strides, nbytes = lay_out(loops, order, width)
                 first = self._best(as_bits(redirected(nest, DST, start, strides), width))
@@ -120,10 +128,11 @@ class TileWork:
         """The tile converts as it lies, or in the order of one side, and moves before or after."""
         direct, loops, start = passes.convert(nest, self._vector), nest.loops, self._used
         yield self._candidate([direct], start)
-        feeding = direct.cost._replace(shuffles=0).cycles  # The arithmetic stays what it is.
-        if not self._may_gain(feeding, nest.row_bytes * nest.tile // 2):
-            return
-        for side, other in (SRC, DST), (DST, SRC):
+        # The narrower type is the cheaper to move, and the arithmetic stays what it is.
+        feeding = direct.cost._replace(shuffles=0).cycles
+        for side, other in [(SRC, DST), (DST, SRC)][:: 1 if nest.run.src >= nest.run.dst else -1]:
+            if not self._may_gain(feeding, nest.row_bytes * nest.tile / 2):
+                return
             order = [k for k in order_of(loops, side) if loops[k][side] or any(loops[k][3:])]
             strides, nbytes = lay_out(loops, order, nest.width(other), side)
             converting = [passes.convert(redirected(nest, other, start, strides), self._vector)]
@@ -132,7 +141,9 @@ class TileWork:
                 if joins and side == SRC:  # Its neighbours will share the stores.
                     moved = [x._replace(cost=Cost(0, 4 * nbytes / self._vector)) for x in moved]
                 chain = converting + moved if side == SRC else moved + converting
-                yield self._candidate(chain, end)
+                yield (found := self._candidate(chain, end))
+                # The other side must promise twice as much.
+                feeding = min(feeding, found.cost._replace(shuffles=0).cycles / 2)
 
     def _of_runs(self, runs: list[TiledNest]) -> list[Pass]:
         """Short runs go together with their neighbours on either side, or else each by itself."""
@@ -160,10 +171,8 @@ class TileWork:
     def _rows(self, row: list[TiledNest], side: int) -> Iterator[Candidate]:
         """For runs that lie side by side. A candidate with no passes leaves them apart."""
         start, other = self._used, SRC + DST - side
-        kinds = {(nest.run, nest.shared[-1]): nest for nest in row}
-        costs = {kind: self._best(nest).cost for kind, nest in kinds.items()}
         again = Cost((len(row) - 1) * row[0].tile * min(abs(row[0].shared[-1][side]) / LINE, 1))
-        apart = total([again, *[costs[x.run, x.shared[-1]] for x in row]])
+        apart = total([again, *[self._best(nest).cost for nest in row]])
         yield Candidate(apart.cycles, [], apart, start)
         single = list(passes.weaves(row, self._vector)) if side == DST else []
         width, sizes = row[0].run.size, [nest.run.size for nest in row]

@@ -8,6 +8,7 @@ from primitives.engines.cpu.native import STAGING
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop
+from primitives.plan.loops import new
 
 
 def order_of(loops: Sequence[Loop], side: int) -> list[int]:
@@ -39,16 +40,12 @@ def lay_out(
 
 def redirected(nest: TiledNest, side: int, start: int, strides: Sequence[int]) -> TiledNest:
     """The nest with one side in the buffer. An inner tile keeps its strides if it is given none."""
-
-    def restride(loop: Loop, stride: int) -> Loop:
-        return Loop._make((*loop[:side], stride, *loop[side + 1 :]))
-
-    *outer, rows = nest.shared
-    shared = *[restride(loop, 0) for loop in outer], restride(rows, strides[0])
-    inner = tuple(map(restride, nest.inner, strides[1:])) or nest.inner
-    if side == SRC:
-        return nest._replace(src=STAGING, src_offset=start, shared=shared, inner=inner)
-    return nest._replace(dst=STAGING, dst_offset=start, shared=shared, inner=inner)
+    loops = *nest.shared, *nest.inner[: len(strides) - 1]
+    steps = zip(loops, [0] * (depth := len(nest.shared) - 1) + [*strides], strict=False)
+    loops = tuple([new(Loop, (*loop[:side], step, *loop[side + 1 :])) for loop, step in steps])
+    src, dst, src_offset, dst_offset, _, inner, *rest = nest
+    ends = (STAGING, dst, start, dst_offset) if side == SRC else (src, STAGING, src_offset, start)
+    return new(TiledNest, (*ends, loops[: depth + 1], loops[depth + 1 :] or inner, *rest))
 
 
 def as_bits(nest: TiledNest, width: int) -> TiledNest:
