@@ -116,7 +116,7 @@ class TileWork:
         loops, width = nest.loops, nest.run.size
         best = min(map(_cycles, found))
         # Two passes seldom come near the simplest.
-        if nest.inner and width < self._vector and self._may_gain(best, 1.8 * width * count(loops)):
+        if nest.inner and width < self._vector and self._may_gain(best, 1.6 * width * count(loops)):
             for order in staging.middle_orders(loops):
                 strides, nbytes = lay_out(loops, order, width)
                 first = self._best(as_bits(redirected(nest, DST, start, strides), width))

@@ -183,7 +183,7 @@ def _methods(
         # The prefetcher follows the rows that a strip runs along, and few of those that it crosses.
         for method, (crossed, rows, strips) in enumerate([(src, ins, outs), (dst, outs, ins)]):
             unforeseen = vectors * (abs(crossed[-1][0]) > 8 * LINE and rows > 32) / (2 + method)
-            entered = calls + matrices * (1 + strips / n) / 2
+            entered = calls + matrices * (1 + strips / n)
             yield method, Cost(unforeseen, 3 * vectors, shuffles, entered, misses)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         narrow, planes = (dst, src) if ins < outs else (src, dst)
@@ -192,7 +192,9 @@ def _methods(
         lane = LINE if vector == LINE else 16
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
-        moves = 2 * (vectors + (vectors * vector // lane if dense else 1.5 * matrices * long))
+        # A row with gaps takes a masked access, or without masks a detour if it is under a lane.
+        each = 10 if lane == 16 > pitch else 4.5
+        moves = 2 * vectors + (2 * vectors * vector // lane if dense else each * matrices * long)
         misses = vectors * (overflow(planes) + overflow(narrow, vector // width))
         yield 2, Cost(0, moves, vectors * math.log2(2 * n), 5 * calls + matrices / 4, misses)
 
