@@ -160,3 +160,13 @@ def test_a_weave_of_few_rows_to_a_vector_leaves_none_out(rows, isa):
     pd = SplitDesc(MemoryDesc.from_array(x), 1, parts).init(ENGINES[isa][0])
     assert "weave" in pd.explain()
     assert np.array_equal(pd.build().execute(x)[0], x[:, :3])
+
+
+def test_with_a_crowded_last_level_what_scatters_streams_first():
+    server = Processor("portable", 48 << 10, 2 << 20, 300 << 20)
+    src = MemoryDesc((2048, 2048), "f32")
+    turned, cast = (ReorderDesc(src, MemoryDesc(src.dims, *x)) for x in [("f32", "ba"), ("s32",)])
+    assert "stream" in kernels(turned, server)
+    assert "streaming runs" in kernels(ReorderDesc(src, src), server)
+    assert "stream" not in kernels(cast, server)
+    assert "stream" not in kernels(turned, server._replace(last_level=48 << 20))

@@ -16,7 +16,7 @@ from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileW
 from primitives.engines.cpu.schedule.nests import TiledNest, grouped
 from primitives.engines.cpu.schedule.passes import Pass, row_blocks
 from primitives.engines.cpu.schedule.processor import Processor
-from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling
+from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling, scatters
 from primitives.plan import Plan, Run
 from primitives.plan.loops import new
 
@@ -52,8 +52,12 @@ class Groups:
         self.builder, self.processor, self._choose = builder, processor, choose
         self.listed: list[LoopGroup] = []
         traffic = sum([desc.size * desc.dtype.bits // 8 for desc in plan.srcs + plan.dsts])
-        least = processor.figures.streaming
-        self.streaming = traffic > least and 8 * plan.nbytes > least
+        reach = min(traffic, 8 * plan.nbytes)
+        self._runs_stream = reach > processor.figures.streaming
+        # Tiles stream by a pass of their own, which pays later unless they scatter.
+        self.streaming = self._runs_stream and (
+            reach > processor.last_level * 7 // 8 or any(map(scatters, plan.steps))
+        )
         self._tiling = Tiling(processor, traffic, self.streaming)
 
     def add_nests(self, nests: Sequence[TiledNest]) -> None:
@@ -82,7 +86,7 @@ class Groups:
 
     def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int]) -> bool:
         """Takes runs that are long or few, for which there is nothing to choose."""
-        figures, streaming, n = self.processor.figures, self.streaming, len(runs)
+        figures, streaming, n = self.processor.figures, self._runs_stream, len(runs)
         rows, width = math.prod(counts), sum(lengths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
         is_worth_a_look = rows > max(WORTH_A_LOOK / n, figures.few_runs)
@@ -90,13 +94,15 @@ class Groups:
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
             self.builder.begin(counts, tile := 0, rows * width, streaming, slots)
             self.builder.runs(runs)
-        elif counts[1:] or streaming or may_weave:
+        elif counts[1:] or self.streaming or may_weave:
             return False
         else:
             tile = self._tiling.rows(counts, width, n, 1)
             self.builder.begin(counts, tile, rows * width, False, slots)
             self.builder.row_blocks(*row_blocks(runs, figures.row_block))
-        self.listed.append(LoopGroup(counts, tile, ["streaming runs" if streaming else "runs"]))
+        self.listed.append(
+            LoopGroup(counts, tile, ["streaming " * (streaming and not tile) + "runs"])
+        )
         return True
 
     def _add_group(self, nests: list[TiledNest]) -> None:

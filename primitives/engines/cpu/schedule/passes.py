@@ -70,12 +70,12 @@ def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
     around = _walked(loops := _in_order(tile))
     if around[-1][1:3] == (width, width):
         width, around = width * around[-1].size, around[:-1] or [ONCE]
-    runs = count(around)
-    if around[-1].size < LONG_LOOP and not streaming:
+    runs, innermost = count(around), around[-1]
+    if innermost.size < 2 * LONG_LOOP and not streaming:
         while around[1:] and listed * around[-1].size <= MAX_LISTED:
             listed *= around.pop().size
     # An odd length takes two moves, unless the next run overwrites what a wider one spills.
-    spills = listed == 1 and around[-1].dst == width <= around[-1].src
+    spills = innermost.dst == width <= innermost.src
     widest = vector if width >= 8 * LINE else min(vector, 32)
     moves = -(-width // widest) if width > widest else 1 + (width.bit_count() > 1 and not spills)
     cost = Cost(0, runs * (2 * moves + (listed > 1)), 0, count(around[:-1]))

@@ -11,8 +11,8 @@ from primitives.engines.cpu import native
 LINE = 64
 ISAS = ("portable", "avx2", "avx512")
 
-#: What a job can count on of a last level so large that many cores and tenants share it.
-_SHARE = 32 << 20
+#: A larger last level serves dozens of cores, and each little faster than memory does.
+_CROWDED, _SHARE = 48 << 20, 20 << 20
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
@@ -47,7 +47,8 @@ class Processor(NamedTuple):
     def figures(self) -> Figures:
         splices = self.isa == "avx512"  # Its masks join short runs into whole lines.
         few, row_block = (LINE, self.l1 // 2) if splices else (2 * LINE, self.l1 // 8)
-        return Figures(256, few, 4 * LINE, row_block, min(self.last_level * 7 // 8, _SHARE))
+        streaming = _SHARE if self.last_level > _CROWDED else self.last_level * 7 // 8
+        return Figures(256, few, 4 * LINE, row_block, streaming)
 
 
 def detect(caches: Path = _CACHES) -> Processor:

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import FEW_STREAMS, STAGING_BYTES
+from primitives.engines.cpu.schedule.cost import PAGE
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE, Processor
+from primitives.plan import Nest, RunTable
 from primitives.plan.formulas import cut, is_fixed
 from primitives.plan.loops import ONCE, coarsened, count, resized, shifted
 
@@ -47,6 +49,16 @@ class Tiling:
 
     def _within(self, nbytes: int) -> int:
         return min(self._small, max(int(nbytes) // 4, self._least))
+
+
+def scatters(step: Nest | RunTable) -> bool:
+    """Whether a page of either side lies in many places on the other."""
+    places = {SRC: 1, DST: 1}
+    for loop in step.loops if isinstance(step, Nest) else ():
+        near, far = sorted(places, key=lambda side: abs(loop[side]))
+        if 0 < abs(loop[near]) < PAGE <= 2 * abs(loop[far]):
+            places[near] *= min(loop.size, PAGE // abs(loop[near]))
+    return max(places.values()) > 8
 
 
 def _tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterator[TiledNest]:

@@ -179,10 +179,13 @@ INLINE void with_move(Index n, Walk walk) {
   }
 }
 
+// The single move that holds a run of up to 32 bytes.
+constexpr Index widened(Index n) { return n <= 4 ? 4 : n <= 8 ? 8 : n <= 16 ? 16 : 32; }
+
 // Where the rows adjoin in the destination, one wider move does, since the next row overwrites
 // what it spills. The last row has none behind it to read from or write over.
 INLINE Block spill_rows(const Block b) {
-  const Index wide = b.n <= 4 ? 4 : b.n <= 8 ? 8 : b.n <= 16 ? 16 : 32;
+  const Index wide = widened(b.n);
   if (b.n > 32 || b.n < 3 || b.dst_stride != b.n || b.src_stride < b.n || b.rows < 8) return b;
   const Index rows = b.rows - 1;
   with_move<32>(wide, [&](auto move) LAMBDA {
@@ -235,14 +238,22 @@ INLINE void copy_rows(const Block block) {
 
 NOINLINE void copy(const Block& block) { copy_rows(block); }
 
-void copy_places(const Block& block, const Place* places, Index count) {
+void copy_places(const Block& block, const Place* places, Index count, bool spills) {
+  const Index n = block.n;
+  if (spills && n < 32)
+    return with_move<32>(widened(n), [&](auto move) LAMBDA {
+      each_row(block, [=](Byte* dst, const Byte* src) LAMBDA {
+#pragma GCC unroll 4
+        for (Index k = 0; k < count - 1; ++k, dst += n) move(dst, src + places[k].src);
+        copy_short<16>(dst, src + places[count - 1].src, n);
+      });
+    });
   const auto walk = [&](auto move) LAMBDA {
     each_row(block, [=](Byte* dst, const Byte* src) LAMBDA {
 #pragma GCC unroll 2
       for (Index k = 0; k < count; ++k) move(dst + places[k].dst, src + places[k].src);
     });
   };
-  const Index n = block.n;
   if (n <= 2 * kLine) return with_move(n, walk);
   // Places that come from indices may be anywhere, so the start of each run is fetched ahead.
   const Index ahead = 1 + 48 * kLine / n, fetched = min(n, 8 * kLine);

@@ -250,8 +250,9 @@ struct Kernels {
   void (*runs)(const RunTables&, Index begin, Index end, bool streaming);
   void (*tile)(const RunTables&, const RunTile&);
   void (*copy)(const Block&);
-  // The same, with a run at each of `count` places in every row.
-  void (*copy_places)(const Block&, const Place*, Index count);
+  // The same, with a run at each of `count` places in every row. It `spills` only where each run
+  // but the last may be read and written at twice its length.
+  void (*copy_places)(const Block&, const Place*, Index count, bool spills);
   // A copy whose stores bypass the cache. `fence` must follow before another thread reads them.
   void (*stream)(const Block&);
   // The same from the staging buffer, in whole lines alone. `release` must follow, and fences.

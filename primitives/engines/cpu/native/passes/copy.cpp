@@ -21,24 +21,24 @@ class CopyPass : public InnerTilePass {
   }
 
   void run(const Tile& tile) const override {
-    const auto& [loops, places, n] = tile.rows == tile.group.tile ? whole_ : last_;
+    const auto& [loops, places, n, spills] = tile.rows == tile.group.tile ? whole_ : last_;
     const Loop& rows = loops.back();
     HeldLines* const held = slots_ ? &held_lines() : nullptr;
     Index slot = first_slot_;
     each(loops.data(), loops.size() - 1, {tile.src(run_), tile.dst(run_), 0, 0},
-         [&, n = n, places = &places](const Position& at) {
+         [&, n = n, spills = spills, places = &places](const Position& at) {
            const Block block{at.src, at.dst, n, rows.size, rows.src, rows.dst};
            if (held)
              return tile.group.kernels.stream_held(block, *held,
                                                    std::exchange(slot, slot + rows.size));
            if (places->size() == 1) return kernel_(block);
-           tile.group.kernels.copy_places(block, places->data(), places->size());
+           tile.group.kernels.copy_places(block, places->data(), places->size(), spills);
          });
   }
 
   // The indices are the places, so that one call takes them all.
   void run_indexed(Tile& tile) const override {
-    const auto& [loops, listed, n] = whole_;
+    const auto& [loops, listed, n, spills] = whole_;
     if (listed.size() > 1 || tile.group.streaming) return Pass::run_indexed(tile);
     const auto& walks = tile.group.indexing->walks;
     const Index first = tile.index[tile.tables.depth - 1], *const values = tile.call.indices;
@@ -59,7 +59,7 @@ class CopyPass : public InnerTilePass {
     each(loops.data(), loops.size() - 1, {tile.src(run_), tile.dst(run_), 0, 0},
          [&, n = n](const Position& at) {
            tile.group.kernels.copy_places({at.src, at.dst, n, rows.size, rows.src, rows.dst},
-                                          places, count);
+                                          places, count, false);
          });
   }
 
@@ -70,6 +70,7 @@ class CopyPass : public InnerTilePass {
     Loops loops;
     Few<Place> places{{0, 0}};
     Index nbytes = 1;
+    bool spills;
 
     Walk(const Loops& merged, Index listed) : loops(merged) {
       // A lone byte has given its place to the innermost loop.
@@ -81,6 +82,10 @@ class CopyPass : public InnerTilePass {
         for (Index k = 0, end = (size - 1) * places.size(); k < end; ++k)
           places.push_back({places[k].src + src, places[k].dst + dst});
       }
+      // Each run must adjoin the next in the destination, and lie before the last in the source.
+      spills = nbytes > 2;
+      for (Index k = 1; k < Index(places.size()); ++k)
+        spills &= places[k].dst == k * nbytes && places[k - 1].src + nbytes <= places.back().src;
     }
   };
 
