@@ -26,7 +26,10 @@ target_include_directories(_tensor_primitives SYSTEM PRIVATE "${numpy_include}")
 target_compile_options(_tensor_primitives PRIVATE -Wall -Wextra)
 target_link_libraries(_tensor_primitives PRIVATE Threads::Threads)
 
-# Most of the time for each of nanobind's own files goes to the headers that they share.
+# Most of the time for each file goes to the headers that they all share.
+set_target_properties(_tensor_primitives PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+# This one defines NumPy's table, which the others declare.
+set_source_files_properties(${native}/binding/module.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 if(TARGET nanobind-static)
   set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()

@@ -25,7 +25,7 @@ struct Team {
 // OpenMP keeps a team for each thread that starts regions.
 thread_local Team team;
 
-struct Loop {
+struct Region {
   const std::int64_t n;
   const PrimitivesTask task;
   void* const context;
@@ -35,19 +35,19 @@ struct Loop {
   // The caller takes the first task, as it takes the first part of the framework's own loops:
   // its cache may hold that part still.
   static void join(void* self) {
-    Loop& loop = *static_cast<Loop*>(self);
-    const bool first = pthread_equal(loop.caller, pthread_self());
-    for (std::int64_t i = first ? 0 : loop.next++; i < loop.n; i = loop.next++)
-      loop.task(loop.context, i);
+    Region& region = *static_cast<Region*>(self);
+    const bool first = pthread_equal(region.caller, pthread_self());
+    for (std::int64_t i = first ? 0 : region.next++; i < region.n; i = region.next++)
+      region.task(region.context, i);
   }
 };
 
 void parallel_for(std::int64_t n, PrimitivesTask task, void* context) {
-  Loop loop{n, task, context};
-  if (team.threads < 2 || team.orphaned) return Loop::join(&loop);
+  Region region{n, task, context};
+  if (team.threads < 2 || team.orphaned) return Region::join(&region);
   team.started = true;
   // The whole team even for fewer tasks, since GNU's runtime ends the threads that a region omits.
-  team.parallel(Loop::join, &loop, team.threads, 0);
+  team.parallel(Region::join, &region, team.threads, 0);
 }
 
 // While it lives, the jobs of its thread go to that thread's team.

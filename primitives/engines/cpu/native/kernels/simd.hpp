@@ -17,7 +17,7 @@
 #endif
 
 // With a sanitizer's checks in every copy, the unrolled kernels would take minutes to build.
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define INLINE inline
 #define LAMBDA
 #define UNROLL

@@ -10,7 +10,6 @@
 #include "inner_tile.hpp"
 
 namespace primitives {
-namespace {
 
 constexpr Index kWidestRow = 4096, kTurn = 8192;
 constexpr std::size_t kRemembered = 32;
@@ -34,8 +33,6 @@ struct Placed {
   Index offset, span;
   int windows;
 };
-
-}  // namespace
 
 // The shuffles for one period. `steps` has each run's source stride from one row to the next.
 struct WeaveTables {
