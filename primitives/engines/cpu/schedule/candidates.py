@@ -96,12 +96,17 @@ class TileWork:
         cost = total([more, *[step.cost for step in chain]])
         return Candidate(cost.cycles, chain, cost, end)
 
-    def _best(self, nest: TiledNest) -> Pass:
-        """The cheapest single pass. Nests that differ only in their places share the search."""
-        if (known := self._known.get(kind := (nest.shared[-1], *nest[5:]))) is None:
+    def _best_of_kind(self, nest: TiledNest) -> Pass:
+        """The cheapest single pass, of the first nest that differs from this only in its place."""
+        if (kind := (nest.shared[-1], *nest[5:])) not in self._known:
             found = passes.one_pass(nest, self._vector)
-            return self._known.setdefault(kind, min(found, key=lambda step: step.cost.cycles))
-        kernel, cost, _, method, (_, *rest) = known
+            self._known[kind] = min(found, key=lambda step: step.cost.cycles)
+        return self._known[kind]
+
+    def _best(self, nest: TiledNest) -> Pass:
+        kernel, cost, nests, method, (_, *rest) = known = self._best_of_kind(nest)
+        if nests[0] is nest:
+            return known
         run = nest.as_run(nest.run.size)
         return Pass(kernel, cost, [nest], method, ([run] if method == "weave" else run, *rest))
 
@@ -172,7 +177,7 @@ class TileWork:
         """For runs that lie side by side. A candidate with no passes leaves them apart."""
         start, other = self._used, SRC + DST - side
         again = Cost((len(row) - 1) * row[0].tile * min(abs(row[0].shared[-1][side]) / LINE, 1))
-        apart = total([again, *[self._best(nest).cost for nest in row]])
+        apart = total([again, *[self._best_of_kind(nest).cost for nest in row]])
         yield Candidate(apart.cycles, [], apart, start)
         single = list(passes.weaves(row, self._vector)) if side == DST else []
         width, sizes = row[0].run.size, [nest.run.size for nest in row]

@@ -22,7 +22,8 @@ from primitives.plan.loops import new
 
 #: The cycles that a call must be able to save, for a look at more candidates.
 WORTH_A_LOOK = 10_000
-_NO_SLOTS = (-1,) * 5
+TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
+_NO_SLOTS = (-1,) * len(TABLES)
 
 
 class LoopGroup(NamedTuple):
@@ -100,9 +101,8 @@ class Groups:
             tile = self._tiling.rows(counts, width, n, 1)
             self.builder.begin(counts, tile, rows * width, False, slots)
             self.builder.row_blocks(*row_blocks(runs, figures.row_block))
-        self.listed.append(
-            LoopGroup(counts, tile, ["streaming " * (streaming and not tile) + "runs"])
-        )
+        kernel = "streaming runs" if streaming and not tile else "runs"
+        self.listed.append(LoopGroup(counts, tile, [kernel]))
         return True
 
     def _add_group(self, nests: list[TiledNest]) -> None:

@@ -7,7 +7,7 @@ from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule import indexed
 from primitives.engines.cpu.schedule.candidates import Chooser
 from primitives.engines.cpu.schedule.coded import CodingSchedule, Tiles
-from primitives.engines.cpu.schedule.groups import WORTH_A_LOOK, Groups, LoopGroup
+from primitives.engines.cpu.schedule.groups import TABLES, WORTH_A_LOOK, Groups, LoopGroup
 from primitives.engines.cpu.schedule.narrow import Mover, parted, tiles_of
 from primitives.engines.cpu.schedule.nests import Patterns, TiledNest, nests_of
 from primitives.engines.cpu.schedule.processor import Processor
@@ -16,8 +16,6 @@ from primitives.plan import Nest, Plan, RunTable, normalise
 from primitives.plan.formulas import Table
 from primitives.plan.indexing import MOVED, Indexing
 from primitives.plan.loops import count
-
-_TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 
 
 def schedule(
@@ -42,7 +40,7 @@ def schedule(
         _add_indexed(groups, plan.indexing, moved)
         steps = [step for step in steps if step.src != MOVED]
     for table in tables:
-        slots = [booked[name].offset if name in table.slots else -1 for name in _TABLES]
+        slots = [booked[name].offset if name in table.slots else -1 for name in TABLES]
         if not groups.try_runs(table.counts, table.runs, slots):
             steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())
     groups.add_nests([nest for step in steps for nest in nests_of(step, plan, patterns)])

@@ -86,9 +86,7 @@ template <bool Streaming>
 class LineWriter {
  public:
   INLINE LineWriter(Byte* dst, Index)
-      : filled_(reinterpret_cast<std::uintptr_t>(dst) % kLine),
-        line_(dst - filled_),
-        mine_(~0ull << filled_) {}
+      : filled_(within_line(dst)), line_(dst - filled_), mine_(~0ull << filled_) {}
 
   INLINE void append(const Byte* src, Index n) {
     const __mmask64 vacant = ~0ull << filled_;

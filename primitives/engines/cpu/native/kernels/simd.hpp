@@ -109,6 +109,10 @@ INLINE void store_ahead(Byte* to, V value) {
   store(to, value);
 }
 
+INLINE Index within_line(const Byte* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % kLine;
+}
+
 INLINE Index bytes_to_line(const Byte* address) {
   return -reinterpret_cast<std::uintptr_t>(address) % kLine;
 }

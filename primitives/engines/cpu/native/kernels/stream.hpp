@@ -10,10 +10,6 @@
 namespace primitives {
 namespace {
 
-INLINE Index within_line(const Byte* address) {
-  return reinterpret_cast<std::uintptr_t>(address) % kLine;
-}
-
 // Passes `put` the first `n` bytes of one line, followed by the others of a second.
 template <class Put>
 INLINE void splice(const Byte* first, Index n, const Byte* second, Put put) {

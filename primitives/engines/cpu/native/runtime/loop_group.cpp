@@ -12,7 +12,7 @@
 namespace primitives {
 namespace {
 
-// The page on either side of the staging buffer takes the wide loads of weaves and streams.
+// Weaves and streams load past either end of the staging buffer, and stay within this.
 struct ThreadBuffers {
   HeldLines held;
   alignas(4096) Byte staging[kStagingBytes + 4096];
@@ -50,7 +50,7 @@ class DefaultRounding {
 
 }  // namespace
 
-// Its pages cost nothing until a loop group touches them.
+// But for the held lines' addresses, its pages cost nothing until a loop group touches them.
 bool reserve_staging() noexcept {
   if (buffers()) return true;
   void* memory = std::aligned_alloc(alignof(ThreadBuffers), sizeof(ThreadBuffers));

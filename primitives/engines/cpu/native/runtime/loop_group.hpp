@@ -74,7 +74,6 @@ struct Tile {
   // The end of the buffer that a run reads. The library's own have room to spare behind any run.
   std::uintptr_t src_end(Index run) const;
   Index src_stride(Index run) const { return tables.istrides[(run + 1) * tables.depth - 1]; }
-  Index dst_stride(Index run) const { return tables.ostrides[(run + 1) * tables.depth - 1]; }
 };
 
 struct Pass {
