@@ -99,22 +99,25 @@ def test_a_job_uses_only_the_threads_that_it_pays_for_and_may_have():
     """)
 
 
-@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
 def test_a_sequence_wakes_the_pool_once():
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("needs two cores")
     run("""
         primitives.set_num_threads(2)
         large, small = (Job(nbytes) for nbytes in (8 * MIB, 64 * KIB))
         calls = [job.concat.bind(job.srcs, job.dst) for job in (large, small)]
         # The small moves together take longer than a worker spins.
         chain = primitives.sequence([calls[0], *[calls[1]] * 500] * 4)
+        chain()
 
-        def count():
+        # A worker on the caller's core sleeps all the same, and a busy machine may keep it there.
+        for thread, core in zip([os.getpid(), *workers()], os.sched_getaffinity(0)):
+            os.sched_setaffinity(thread, [core])
+        for _ in range(3):
+            fall_asleep()
             before = wakeups()
             chain()
-            return wakeups() - before
-
-        # A worker that finds itself on the caller's core sleeps all the same.
-        assert any(time.sleep(0.002) or count() == 1 for _ in range(2000))
+            assert wakeups() - before == 1
     """)
 
 
