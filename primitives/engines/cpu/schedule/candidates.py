@@ -19,7 +19,7 @@ from primitives.engines.cpu.schedule.staging import as_bits, lay_out, order_of, 
 from primitives.engines.cpu.schedule.tiling import STRETCH
 from primitives.plan import Loop
 from primitives.plan.formulas import is_fixed
-from primitives.plan.loops import count
+from primitives.plan.loops import count, new
 
 #: The bytes of a row whose runs are worth taking one by one.
 _TINY = frozenset(range(17))
@@ -51,7 +51,6 @@ class TileWork:
         self._row_block, self._used = processor.figures.row_block, 0
         #: The cycles that two passes must be able to save, for the time that it takes to look.
         self._least_saving = -math.inf if choose else least_saving
-        self._two_passes = Cost(2 / LINE, 6 / self._vector, 4 / self._vector).cycles
         self._known: dict[Hashable, Pass] = {}
         #: The candidates of each choice, cheapest first.
         self.choices: list[list[Candidate]] = []
@@ -96,23 +95,17 @@ class TileWork:
         cost = total([more, *[step.cost for step in chain]])
         return Candidate(cost.cycles, chain, cost, end)
 
-    def _best_of_kind(self, nest: TiledNest) -> Pass:
-        """The cheapest single pass, of the first nest that differs from this only in its place."""
+    def _best(self, nest: TiledNest) -> Pass:
+        """The cheapest single pass. Nests that differ only in their places are priced once."""
         if (kind := (nest.shared[-1], *nest[5:])) not in self._known:
             found = passes.one_pass(nest, self._vector)
             self._known[kind] = min(found, key=lambda step: step.cost.cycles)
-        return self._known[kind]
-
-    def _best(self, nest: TiledNest) -> Pass:
-        kernel, cost, nests, method, (_, *rest) = known = self._best_of_kind(nest)
-        if nests[0] is nest:
-            return known
-        run = nest.as_run(nest.run.size)
-        return Pass(kernel, cost, [nest], method, ([run] if method == "weave" else run, *rest))
+        return new(Pass, (*self._known[kind][:-1], [nest]))
 
     def _may_gain(self, cycles: float, nbytes: float) -> bool:
         """Whether two passes of the simplest shuffles would save enough."""
-        return cycles - self._two_passes * nbytes - Cost(calls=2).cycles > self._least_saving
+        simplest = Cost(2 * nbytes / LINE, 6 * nbytes / self._vector, 4 * nbytes / self._vector, 2)
+        return cycles - simplest.cycles > self._least_saving
 
     def _moves(self, nest: TiledNest, staged: int = 0) -> Iterator[Candidate]:
         start = self._used + staged
@@ -167,17 +160,16 @@ class TileWork:
         turns = collections.defaultdict(list)
         for nest in runs:
             if (step := self._best(nest)).kernel == "copy":
-                turns[nest.src == STAGING, nest.dst == STAGING].append(step.arguments[0])
+                turns[nest.src == STAGING, nest.dst == STAGING].append(nest.as_run())
             else:
                 chain.append(step)
-        blocks = [passes.row_blocks(alike, self._row_block) for alike in turns.values()]
-        return chain + [Pass("runs", Cost(), [], "row_blocks", block) for block in blocks]
+        return chain + [passes.row_blocks(alike, self._row_block) for alike in turns.values()]
 
     def _rows(self, row: list[TiledNest], side: int) -> Iterator[Candidate]:
         """For runs that lie side by side. A candidate with no passes leaves them apart."""
         start, other = self._used, SRC + DST - side
         again = Cost((len(row) - 1) * row[0].tile * min(abs(row[0].shared[-1][side]) / LINE, 1))
-        apart = total([again, *[self._best_of_kind(nest).cost for nest in row]])
+        apart = total([again, *[self._best(nest).cost for nest in row]])
         yield Candidate(apart.cycles, [], apart, start)
         single = list(passes.weaves(row, self._vector)) if side == DST else []
         width, sizes = row[0].run.size, [nest.run.size for nest in row]

@@ -10,8 +10,7 @@ for a whole tensor's scale, the ranges are gathered first, ahead of a barrier.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
 
 from memory import DataType, MemoryDesc
 from memory.common.checks import Ints
@@ -19,6 +18,7 @@ from memory.dtypes import CARRIERS, limits
 from primitives.engines.cpu.native import RANGES
 from primitives.engines.cpu.schedule.box_passes import BoxPasses, Floats, Scaling
 from primitives.engines.cpu.schedule.boxes import Operand, View, boxes, fit_a_tile
+from primitives.engines.cpu.schedule.groups import Groups
 from primitives.engines.cpu.schedule.narrow import WIDER, Mover
 from primitives.engines.cpu.schedule.passes import TYPE_CODES
 from primitives.plan import Loop, Plan
@@ -30,24 +30,13 @@ _F32, _S16, _S32, _U8 = DataType.f32, DataType.s16, DataType.s32, DataType.u8
 _EXTREMES = {Rule.RANGE: 1, Rule.Q4_0: 2}
 
 
-class Tiles(NamedTuple):
-    """A loop group, whose rows are tiles."""
-
-    counts: Ints
-    #: The bytes of one, as f32.
-    nbytes: int
-    mover: Mover
-
-
 class CodingSchedule:
     """The loop groups of a plan's coding: those ahead of the barrier, and the rest."""
 
-    def __init__(
-        self, plan: Plan, l1: int, streaming: bool, new_mover: Callable[[], Mover]
-    ) -> None:
+    def __init__(self, plan: Plan, job: Groups) -> None:
         assert plan.coding
         self._coding, self._format = plan.coding, plan.coding.format
-        self._streaming, self._new_mover, self._elements = streaming, new_mover, l1 // 8
+        self._job, self._streaming = job, job.streaming
         places = [*enumerate(plan.srcs), *enumerate(plan.dsts)]
         tensors = dict(zip(self._coding.names, places, strict=True))
         self._operands = {name: Operand.of(*tensor) for name, tensor in tensors.items()}
@@ -67,27 +56,26 @@ class CodingSchedule:
                 if at is not None
             }
 
-    def ahead(self) -> Iterator[Tiles]:
+    def add(self) -> None:
         if self._gathers or self._scales_tensor:
             groups = self._groups if self._gathers else (WHOLE,) * self._wide.ndim
-            yield from self._each(self._wide, groups, False, self._gather)
-
-    def rest(self) -> Iterator[Tiles]:
+            self._each(self._wide, groups, False, self._gather)
+        self._job.builder.barrier()
         whole = self._coding.computes and not self._gathers
         passes = self._encode if self._coding.encodes else self._decode
-        yield from self._each(self._wide, self._groups, whole, passes)
+        self._each(self._wide, self._groups, whole, passes)
         ones = (1,) * self._wide.ndim
         if self._gathers:  # Many tiles share a group, so its scale has a tile of its own.
-            yield from self._each(self._scales, ones, True, self._store_gathered)
+            self._each(self._scales, ones, True, self._store_gathered)
         if self._scales_tensor:
-            yield from self._each(MemoryDesc(ones, _F32), ones, True, self._store_tensor_scale)
+            self._each(MemoryDesc(ones, _F32), ones, True, self._store_tensor_scale)
 
     def _each(
         self, wide: MemoryDesc, groups: Ints, whole: bool, add_passes: Callable[[BoxPasses], None]
-    ) -> Iterator[Tiles]:
-        for box in boxes(wide, groups, whole, self._elements):
-            add_passes(tile := BoxPasses(box, self._new_mover()))
-            yield Tiles(box.counts, 4 * box.size, tile.mover)
+    ) -> None:
+        for box in boxes(wide, groups, whole, self._job.processor.l1 // 8):
+            add_passes(tile := BoxPasses(box, Mover(self._job)))
+            tile.mover.finish(box.counts, box.size)
 
     # Encoding
 

@@ -7,35 +7,41 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from memory.common.checks import Ints
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileWork
-from primitives.engines.cpu.schedule.nests import TiledNest, grouped
+from primitives.engines.cpu.schedule.nests import TiledNest
 from primitives.engines.cpu.schedule.passes import Pass, row_blocks
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling, scatters
 from primitives.plan import Plan, Run
-from primitives.plan.loops import new
+from primitives.plan.loops import count, new, split_alike
 
 #: The cycles that a call must be able to save, for a look at more candidates.
 WORTH_A_LOOK = 10_000
 TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(TABLES)
+#: The builder's methods that take a list of runs.
+_JOINING = "weave", "columns"
 
 
 class LoopGroup(NamedTuple):
-    """What was scheduled, for `explain()`."""
+    """Loops around rows of so many bytes, and the passes over each tile of those."""
 
     counts: Ints
+    row_bytes: int
+    #: Its rows, or 0 where runs are copied end to end.
     tile: int
-    kernels: Sequence[str]
+    streaming: bool
+    passes: Sequence[Pass]
     choices: Sequence[Sequence[Candidate]] = ()
 
     def __str__(self) -> str:
-        tally = collections.Counter(self.kernels).items()
+        tally = collections.Counter([x.kernel for x in self.passes if x.kernel]).items()
         kernels = ", ".join(f"{name} x {n}" if n > 1 else name for name, n in tally)
         tiles = f" in tiles of {self.tile}" if self.tile else ""
         lines = [f"{kernels}, over {' x '.join(map(str, self.counts)) or 1} rows{tiles}"]
@@ -61,31 +67,29 @@ class Groups:
         )
         self._tiling = Tiling(processor, traffic, self.streaming)
 
-    def add_nests(self, nests: Sequence[TiledNest]) -> None:
-        for group in grouped([x for nest in nests for x in self._tiling.of(nest, not nests[1:])]):
-            for part in _parts(group):
-                self._add_group(part)
+    def add(self, group: LoopGroup, slots: Sequence[int] = _NO_SLOTS) -> None:
+        counts, row_bytes, tile, streaming, chain, _ = group
+        self.builder.begin(counts, tile, math.prod(counts) * row_bytes, streaming, slots)
+        for _, method, arguments, _, nests in chain:
+            runs = [nest.as_run() for nest in nests]
+            getattr(self.builder, method)(*[runs] if method in _JOINING else runs, *arguments)
+        self.listed.append(group)
+
+    def add_nests(self, whole: Sequence[TiledNest]) -> None:
+        for nests in _grouped([x for nest in whole for x in self._tiling.of(nest, not whole[1:])]):
+            counts, plain = nests[0].counts, not any(x.inner or x.conversion for x in nests)
+            if plain and self.try_runs(counts, [x.as_run() for x in nests]):
+                continue
+            width = sum([nest.row_bytes for nest in nests])
+            tile = self._tiling.rows(counts, width, len(nests), max([x.tile for x in nests]))
+            work = self.new_work(WORTH_A_LOOK * tile / math.prod(counts))
+            chain = work.passes([new(TiledNest, (*x[:-1], tile)) for x in nests], self.streaming)
+            self.add(LoopGroup(counts, width, tile, self.streaming, chain, work.choices))
 
     def new_work(self, least_saving: float) -> TileWork:
         return TileWork(self.processor, least_saving, self._choose)
 
-    def add(
-        self,
-        counts: Ints,
-        tile: int,
-        width: int,
-        streaming: bool,
-        chain: Sequence[Pass],
-        choices: Sequence[Sequence[Candidate]] = (),
-    ) -> None:
-        """A loop group whose rows have `width` bytes, and the passes over each of its tiles."""
-        self.builder.begin(counts, tile, math.prod(counts) * width, streaming, _NO_SLOTS)
-        for step in chain:
-            getattr(self.builder, step.method)(*step.arguments)
-        kernels = [step.kernel for step in chain if step.kernel]
-        self.listed.append(LoopGroup(counts, tile, kernels, choices))
-
-    def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int]) -> bool:
+    def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int] = _NO_SLOTS) -> bool:
         """Takes runs that are long or few, for which there is nothing to choose."""
         figures, streaming, n = self.processor.figures, self._runs_stream, len(runs)
         rows, width = math.prod(counts), sum(lengths := [run.nbytes for run in runs])
@@ -93,37 +97,32 @@ class Groups:
         is_worth_a_look = rows > max(WORTH_A_LOOK / n, figures.few_runs)
         may_weave = is_worth_a_look and min(lengths) < self.processor.vector
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
-            self.builder.begin(counts, tile := 0, rows * width, streaming, slots)
-            self.builder.runs(runs)
+            tile, step = 0, Pass("streaming runs" if streaming else "runs", "runs", (runs,))
         elif counts[1:] or self.streaming or may_weave:
             return False
         else:
-            tile = self._tiling.rows(counts, width, n, 1)
-            self.builder.begin(counts, tile, rows * width, False, slots)
-            self.builder.row_blocks(*row_blocks(runs, figures.row_block))
-        kernel = "streaming runs" if streaming and not tile else "runs"
-        self.listed.append(LoopGroup(counts, tile, [kernel]))
+            tile, step = self._tiling.rows(counts, width, n, 1), row_blocks(runs, figures.row_block)
+        self.add(LoopGroup(counts, width, tile, streaming and not tile, [step]), slots)
         return True
 
-    def _add_group(self, nests: list[TiledNest]) -> None:
-        counts, plain = nests[0].counts, not any(x.inner or x.conversion for x in nests)
-        if plain and self.try_runs(counts, [x.as_run(x.run.size) for x in nests], _NO_SLOTS):
-            return
-        width = sum([nest.row_bytes for nest in nests])
-        tile = self._tiling.rows(counts, width, len(nests), max([nest.tile for nest in nests]))
-        work = self.new_work(WORTH_A_LOOK * tile / math.prod(counts))
-        chain = work.passes([new(TiledNest, (*nest[:-1], tile)) for nest in nests], self.streaming)
-        self.add(counts, tile, width, self.streaming, chain, work.choices)
 
+def _grouped(nests: Iterable[TiledNest]) -> Iterator[list[TiledNest]]:
+    """Nests that can walk the same loops, in the destinations' order, while a row fits a tile.
 
-def _parts(group: Sequence[TiledNest]) -> Iterator[list[TiledNest]]:
-    """A group, parted where the row gets too wide for a tile."""
-    part: list[TiledNest] = []
-    width = 0
-    for nest in group:
-        if part and width + nest.row_bytes > MAX_TILE // 16:
-            yield part
-            part, width = [], 0
-        part.append(nest)
-        width += nest.row_bytes
-    yield part
+    Any such nests may share a loop group, and those that share cache lines need to.
+    """
+    by_rows, groups = collections.defaultdict(list), collections.defaultdict(list)
+    for nest in sorted(nests, key=operator.attrgetter("dst", "dst_offset")):
+        by_rows[count(nest.shared)].append(nest)
+    for kin in by_rows.values():
+        alike = split_alike([nest.shared for nest in kin]) if kin[1:] else None
+        for i, nest in enumerate(kin):
+            nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
+            groups[nest.counts].append(nest)
+    for group in groups.values():
+        first = width = 0
+        for i, nest in enumerate(group):
+            if (width := width + nest.row_bytes) > MAX_TILE // 16 and i:
+                yield group[first:i]
+                first, width = i, nest.row_bytes
+        yield group[first:]

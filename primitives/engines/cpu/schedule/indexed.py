@@ -5,31 +5,39 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from primitives.engines.cpu.native import MAX_LISTED
-from primitives.engines.cpu.schedule.cost import Cost
+from primitives.engines.cpu.schedule.groups import Groups, LoopGroup
 from primitives.engines.cpu.schedule.nests import TiledNest, power_of_two
 from primitives.engines.cpu.schedule.passes import Pass, convert
 from primitives.engines.cpu.schedule.processor import LINE
+from primitives.engines.cpu.schedule.tiling import STRETCH
 from primitives.plan import Loop
 from primitives.plan.formulas import cut
+from primitives.plan.indexing import Indexing
 from primitives.plan.loops import coarsened, resized, shifted
 
+#: The step that makes a loop group's rows the indices.
+_BY_INDICES = Pass("", "indexed", ())
 
-def tiled(nest: TiledNest, indices: int, nbytes: int) -> Iterator[TiledNest]:
+
+def add_indexed(groups: Groups, indexing: Indexing, nests: list[TiledNest]) -> None:
+    (n, stride, dtype, size, skips, walks), processor = indexing, groups.processor
+    groups.builder.indices(n, stride, dtype.itemsize, size, skips, walks)
+    is_large = 2 * n * sum([nest.nbytes for nest in nests]) > processor.figures.streaming
+    for nest in [x for whole in nests for x in _tiled(whole, n, processor.l1 * 2)]:
+        streams = is_large and not nest.conversion and nest.run.size >= 4 * STRETCH
+        if nest.conversion:
+            move = convert(nest, processor.vector)._replace(kernel="indexed convert")
+        else:
+            move = Pass("indexed copy", "copy", (nest.loops, 0, 1, streams), nests=[nest])
+        groups.add(LoopGroup(nest.counts, nest.row_bytes, nest.tile, streams, [_BY_INDICES, move]))
+
+
+def _tiled(nest: TiledNest, indices: int, nbytes: int) -> Iterator[TiledNest]:
     """Tiles of about `nbytes`. Short runs take many indices at once, so that those share lines."""
     width = nest.row_bytes
     rows = min(power_of_two(max(nbytes // width, 1)), MAX_LISTED)
     room = nbytes // (min(int(indices), rows) if width < LINE else 1)
-    yield from _filled(nest._replace(tile=rows), Loop(indices, 0, 0), room, nbytes)
-
-
-def passes(nest: TiledNest, vector: int, streaming: bool) -> list[Pass]:
-    """The step that makes a loop group's rows the indices, and the one that moves a slice."""
-    if nest.conversion:
-        move = convert(nest, vector)._replace(kernel="indexed convert")
-    else:
-        arguments = nest.as_run(nest.run.size), nest.loops, 0, 1, streaming
-        move = Pass("indexed copy", Cost(), [nest], "copy", arguments)
-    return [Pass("", Cost(), [], "indexed", ()), move]
+    return _filled(nest._replace(tile=rows), Loop(indices, 0, 0), room, nbytes)
 
 
 def _filled(nest: TiledNest, rows: Loop, room: int, nbytes: int) -> Iterator[TiledNest]:

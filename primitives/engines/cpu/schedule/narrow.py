@@ -7,14 +7,13 @@ else goes by tiles through the staging buffer: unpacked, moved or converted as a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from memory import DataType
+from memory.common.checks import Ints
 from memory.dtypes import CARRIERS
 from primitives.engines.cpu.native import CONSTANTS, STAGING
-from primitives.engines.cpu.schedule.candidates import TileWork
-from primitives.engines.cpu.schedule.cost import Cost
+from primitives.engines.cpu.schedule.groups import WORTH_A_LOOK, Groups, LoopGroup
 from primitives.engines.cpu.schedule.nests import DST, SRC, Patterns, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.passes import Pass
 from primitives.engines.cpu.schedule.staging import as_bits, redirected
@@ -76,7 +75,7 @@ def _paired(nest: Nest) -> tuple[list[Nest], list[Nest]]:
     return [normalise(pairs)] * bool(whole), lone
 
 
-def tiles_of(nest: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
+def add_narrow(groups: Groups, nest: Nest, plan: Plan, patterns: Patterns) -> None:
     """A narrow nest in tiles of one row, each with a `conversion`."""
     conversion = Conversion.of(nest, plan) or Conversion(DataType.u4, DataType.u4, None)
     src, offset, loops = nest.src, nest.src_offset, nest.loops
@@ -90,21 +89,27 @@ def tiles_of(nest: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
         room = min(most, _TILE * int(steps[k]) // math.prod(map(int, steps)))
         steps[k] = loops[k].size if loops[k].size <= room else max(power_of_two(room), steps[k])
     whole = TiledNest(src, nest.dst, offset, nest.dst_offset, loops, (), ONCE, conversion)
-    return assigned(whole, steps, None)
+    for tiled in assigned(whole, steps, None):
+        (mover := Mover(groups)).move(tiled)
+        mover.finish(tiled.counts, count(tiled.inner))
 
 
 class Mover:
     """Lists the passes over a tile of one row, whatever its types."""
 
-    def __init__(self, work: TileWork) -> None:
-        self.work = work
+    def __init__(self, groups: Groups) -> None:
+        self._groups, self.work = groups, groups.new_work(WORTH_A_LOOK / 8)
         self.passes: list[Pass] = []
 
+    def finish(self, counts: Ints, elements: int) -> None:
+        """Adds the loop group, which weighs as much as its elements do in f32."""
+        self._groups.add(LoopGroup(counts, 4 * elements, 1, self._groups.streaming, self.passes))
+
     def add(self, kernel: str, method: str, *arguments: Any) -> None:
-        self.passes.append(Pass(kernel, Cost(), [], method, arguments))
+        self.passes.append(Pass(kernel, method, arguments))
 
     def add_rows(self, kernel: str, method: str, nest: TiledNest, nbytes: int, *more: Any) -> None:
-        self.add(kernel, method, nest.as_run(nbytes), nest.loops, 0, *more)
+        self.add(kernel, method, nest.as_run()._replace(nbytes=nbytes), nest.loops, 0, *more)
 
     def move(self, nest: TiledNest, streaming: bool = False) -> None:
         """The nest's loops are all `inner` ones. Where it is staged, its last one is dense."""
@@ -133,8 +138,9 @@ class Mover:
 
     def _aside(self, nest: TiledNest, dtype: DataType) -> tuple[TiledNest, TiledNest]:
         """The nest into a dense tile in the staging buffer, and from there."""
-        strides = [count(nest.inner[k + 1 :]) * dtype.itemsize for k in range(len(nest.inner))]
+        strides = [
+            0,
+            *[count(nest.inner[k + 1 :]) * dtype.itemsize for k in range(len(nest.inner))],
+        ]
         start = self.work.reserve(count(nest.inner) * dtype.itemsize)
-        return redirected(nest, DST, start, [0, *strides]), redirected(
-            nest, SRC, start, [0, *strides]
-        )
+        return redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)

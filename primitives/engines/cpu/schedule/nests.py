@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,15 +10,7 @@ from primitives.engines.cpu.native import CONSTANTS
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Nest, Plan, Run
 from primitives.plan.formulas import cut
-from primitives.plan.loops import (
-    Conversion,
-    Loops,
-    count,
-    resized,
-    shifted,
-    side_by_side,
-    split_alike,
-)
+from primitives.plan.loops import Conversion, Loops, count, new, resized, shifted, side_by_side
 
 #: A side is the place of its stride in a loop.
 SRC, DST = 1, 2
@@ -67,13 +58,16 @@ class TiledNest(NamedTuple):
         """The loops of one tile, its rows first."""
         return [resized(self.shared[-1], self.tile), *self.inner]
 
-    def as_run(self, nbytes: int) -> Run:
-        _, src_strides, dst_strides, _, _ = zip(*self.shared, strict=True)
-        return Run(*self[:4], nbytes, src_strides, dst_strides)
+    def as_run(self) -> Run:
+        """For the native builder, to which a conversion's run is one element."""
+        src, dst, src_offset, dst_offset, shared, _, run, conversion, _ = self
+        _, ins, outs, _, _ = zip(*shared, strict=True)
+        nbytes = run.dst if conversion else run.size
+        return new(Run, (src, dst, src_offset, dst_offset, nbytes, ins, outs))
 
     def unrolled(self) -> list[TiledNest]:
         """Each run of the inner tile by itself."""
-        nests = [self._replace(inner=())]
+        nests = [self._replace(inner=()) if self.inner else self]
         for loop in self.inner:
             nests = [shifted(nest, loop, i) for nest in nests for i in range(loop.size)]
         return nests
@@ -117,23 +111,6 @@ def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
 def power_of_two(n: int) -> int:
     """The largest one that is at most `n`, and 1 at least."""
     return 1 << max(n.bit_length() - 1, 0)
-
-
-def grouped(nests: Iterable[TiledNest]) -> Iterable[list[TiledNest]]:
-    """Nests that can walk the same loops, in the destinations' order.
-
-    Any such nests may share a loop group, and those that share cache lines need to.
-    """
-    by_rows: dict[int, list[TiledNest]] = {}
-    for nest in sorted(nests, key=operator.attrgetter("dst", "dst_offset")):
-        by_rows.setdefault(count(nest.shared), []).append(nest)
-    groups: dict[Ints, list[TiledNest]] = {}
-    for candidates in by_rows.values():
-        alike = split_alike([nest.shared for nest in candidates]) if candidates[1:] else None
-        for i, nest in enumerate(candidates):
-            nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
-            groups.setdefault(nest.counts, []).append(nest)
-    return groups.values()
 
 
 def stretch(width: int, loops: Iterable[Loop], side: int) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -15,43 +14,41 @@ from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.engines.cpu.schedule.tiling import LONG_LOOP
 from primitives.plan import Loop, Run
-from primitives.plan.loops import ONCE, count, simplified
+from primitives.plan.loops import ONCE, count
+from primitives.plan.normalise import merge
 from primitives.plan.terms import Operation
 
 #: Element sizes that the transpose kernels have, and the longest row of a weave.
 TRANSPOSABLE, MAX_WOVEN = (1, 2, 4, 8, 16), 16 * LINE
 #: In the order of the native `Method`.
 _METHODS = "transpose along dst", "transpose along src", "transpose folded"
-_in_order = functools.partial(sorted, key=operator.itemgetter(DST), reverse=True)
 #: The native term that follows those of a computation.
 _SATURATE = [(len(Operation), 0, 0)]
 _BYTES = DataType.u8, DataType.s8
-_size = operator.itemgetter(1)
+_size, _dst = operator.itemgetter(1), operator.itemgetter(DST)
 TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 
 
 class Pass(NamedTuple):
-    """A kernel over one tile of some nests, and the call that hands it to the native builder."""
+    """A kernel over a tile. The builder's `method` takes the nests' runs, and the `arguments`."""
 
     kernel: str
-    cost: Cost
-    nests: Sequence[TiledNest]
     method: str
     arguments: tuple[Any, ...]
+    cost: Cost = Cost()
+    nests: Sequence[TiledNest] = ()
 
 
 def one_pass(nest: TiledNest, vector: int) -> Iterator[Pass]:
     """The ways to move a tile's bits."""
     width, tile = nest.run.size, nest.loops
-    along, across, rest = (
-        sides_of(tile, width) if nest.inner and width in TRANSPOSABLE else [[]] * 3
-    )
+    along, across, rest = _sides(tile, width)
     if along and across:
         loops = [*rest, *along, *across]
         src, dst = [(x.src, x.size) for x in across], [(x.dst, x.size) for x in along]
-        arguments = nest.as_run(width), loops, loops.index(tile[0]), len(along), len(across)
+        roles = loops, loops.index(tile[0]), len(along), len(across)
         for method, cost in _methods(src, dst, width, vector, rest):
-            yield Pass(_METHODS[method], cost, [nest], "transpose", (*arguments, method))
+            yield Pass(_METHODS[method], "transpose", (*roles, method), cost, [nest])
         if width <= 4 and min(count(along), count(across)) * width >= LINE // 2:
             return  # The others take a load for every element or two.
     yield copy(nest, vector)
@@ -59,15 +56,36 @@ def one_pass(nest: TiledNest, vector: int) -> Iterator[Pass]:
         yield from weaves([nest], vector)
 
 
+def _sides(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list[Loop]]:
+    """The loops that are contiguous in the source, those in the destination, and the rest."""
+    sides: dict[int, list[Loop]] = {DST: [], SRC: []}
+    rest = sorted(tile, key=_dst, reverse=True)
+    ends = {DST: width, SRC: width} if tile[1:] and width in TRANSPOSABLE else {}
+    # A loop that would continue both sides goes to the shorter one.
+    while found := [(end, -side, x) for side, end in ends.items() for x in rest if x[side] == end]:
+        _, side, loop = min(found)
+        sides[-side].insert(0, rest.pop(rest.index(loop)))
+        ends[-side] *= loop.size
+        if loop is tile[0]:  # The last tile may have fewer rows, so no side goes on beyond them.
+            del ends[-side]
+    return sides[SRC], sides[DST], rest
+
+
+def _in_order(nest: TiledNest) -> tuple[list[Loop], int]:
+    """The loops of a tile in the destination's order, and where its rows are among them."""
+    loops = sorted(tile := nest.loops, key=_dst, reverse=True)
+    return loops, loops.index(tile[0])
+
+
 def _walked(loops: Sequence[Loop]) -> list[Loop]:
     """The loops as a kernel gets them."""
-    return list(simplified([loop for loop in loops if loop.src or loop.dst])) or [ONCE]
+    return [*merge([x for x in loops if x.size > 1 and (x.src or x.dst)])] or [ONCE]
 
 
 def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
     """A move for each run. Short inner loops are listed, so that one call takes them all."""
-    tile, width, listed = nest.loops, nest.run.size, 1
-    around = _walked(loops := _in_order(tile))
+    (loops, rows_at), width, listed = _in_order(nest), nest.run.size, 1
+    around = _walked(loops)
     if around[-1][1:3] == (width, width):
         width, around = width * around[-1].size, around[:-1] or [ONCE]
     runs, innermost = count(around), around[-1]
@@ -79,23 +97,23 @@ def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
     widest = vector if width >= 8 * LINE else min(vector, 32)
     moves = -(-width // widest) if width > widest else 1 + (width.bit_count() > 1 and not spills)
     cost = Cost(0, runs * (2 * moves + (listed > 1)), 0, count(around[:-1]))
-    arguments = nest.as_run(nest.run.size), loops, loops.index(tile[0]), listed, streaming
-    return Pass("stream" if streaming else "copy", cost, [nest], "copy", arguments)
+    kernel = "stream" if streaming else "copy"
+    return Pass(kernel, "copy", (loops, rows_at, listed, streaming), cost, [nest])
 
 
-def row_blocks(runs: Sequence[Run], nbytes: int) -> tuple[list[Run], int]:
-    """Runs in the order of their turns, and the rows of a turn, whose lines stay in L1."""
+def row_blocks(runs: Sequence[Run], nbytes: int) -> Pass:
+    """Runs that take turns, each for as many rows as keep their lines in L1."""
     rows = max(nbytes, 8 * LINE * len(runs)) // sum([run.nbytes for run in runs])
     # Long runs go first: the prefetcher follows them, and the short ones find their lines.
-    return sorted(runs, key=lambda run: run.nbytes < 2 * LINE), power_of_two(rows)
+    turns = sorted(runs, key=lambda run: run.nbytes < 2 * LINE)
+    return Pass("runs", "row_blocks", (turns, power_of_two(rows)))
 
 
 def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
     """Of runs side by side, or of one run's rows: just short of a vector, and just past one."""
-    tile, widths = nests[0].loops, [sum([nest.run.size for nest in nests])]
-    loops = _in_order(tile)
-    for loop in reversed(loops):
-        if loop is tile[0] or loop.dst != widths[-1] or widths[-1] >= vector:
+    (loops, rows_at), widths = _in_order(nests[0]), [sum([nest.run.size for nest in nests])]
+    for loop in loops[:rows_at:-1]:
+        if loop.dst != widths[-1] or widths[-1] >= vector:
             break
         widths.append(widths[-1] * loop.size)
     for depth, row in list(enumerate(widths))[-2:]:
@@ -119,10 +137,7 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         moves = lanes + 1.5 * loads + 2 * max(loads - 6 * lanes, 0)
         moves += 2 * (1 + (vector < LINE)) * (row < vector and not adjoins)  # A masked store.
         cost = Cost(0, periods * moves, periods * loads, 2 * lanes * calls, periods * misses)
-        runs = [nest.as_run(nest.run.size) for nest in nests]
-        yield Pass(
-            "weave", cost, nests, "weave", (runs, loops, loops.index(tile[0]), depth, period)
-        )
+        yield Pass("weave", "weave", (loops, rows_at, depth, period), cost, nests)
 
 
 def _loads(
@@ -137,36 +152,13 @@ def _loads(
     return windows([*taken, (repeat.src, period)], nests[0].run.size, window)
 
 
-def sides_of(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list[Loop]]:
-    """The loops that are contiguous in the source, those in the destination, and the rest.
-
-    A tile may have fewer rows than the first loop counts, so no side goes on beyond that.
-    """
-    sides: dict[int, list[Loop]] = {DST: [], SRC: []}
-    rest, stretches = tile.copy(), {DST: width, SRC: width}
-    while stretches:
-        # A loop that would continue both sides goes to the shorter one.
-        side = min(stretches, key=stretches.__getitem__)
-        stretch = stretches[side]
-        for loop in rest if tile[0] not in sides[side] else ():
-            if loop[side] == stretch:
-                sides[side].insert(0, loop)
-                rest.remove(loop)
-                stretches[side] *= loop.size
-                break
-        else:
-            del stretches[side]
-    return sides[SRC], sides[DST], _in_order(rest)
-
-
 def columns(nests: Sequence[TiledNest], side: int, vector: int) -> Iterator[Pass]:
     """Transposes of one-element runs that lie side by side, and are each dense elsewhere."""
     width, (rows,) = nests[0].run.size, nests[0].loops
     # Separate buffers are often as good as a multiple of a page apart.
     src, dst = [[(PAGE, len(nests))], [(rows[side], rows.size)]][:: 1 if side == DST else -1]
-    arguments = [nest.as_run(width) for nest in nests], side == DST
     for method, cost in _methods(src, dst, width, vector, []):
-        yield Pass(_METHODS[method], cost, nests, "columns", (*arguments, method))
+        yield Pass(_METHODS[method], "columns", (side == DST, method), cost, nests)
 
 
 def _methods(
@@ -202,8 +194,8 @@ def _methods(
 def convert(nest: TiledNest, vector: int) -> Pass:
     """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
     assert nest.conversion
-    (source, target, scales, terms, saturates), run, tile = nest.conversion, nest.run, nest.loops
-    loops = _in_order(tile)
+    (source, target, scales, terms, saturates), run = nest.conversion, nest.run
+    loops, rows_at = _in_order(nest)
     *outer, rows, row = [ONCE, *_walked([*loops, run])]
     by_row, by_column = any(rows[3:]), any(row[3:])
     n, batch = count(outer) * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
@@ -218,7 +210,6 @@ def convert(nest: TiledNest, vector: int) -> Pass:
         moves += 3 * vectors + columns / batch
     _, _, _, src_steps, dst_steps = zip(*nest.shared, strict=True)
     walk = scales and (*scales, src_steps, dst_steps, _SATURATE if saturates else terms)
-    moved = nest.as_run(target.itemsize), [*loops, run], loops.index(tile[0])
     cost = Cost(0, moves, 3 * vectors, count(outer) * (1 + 3 / batch))
-    types = TYPE_CODES[source], TYPE_CODES[target]
-    return Pass("convert", cost, [nest], "convert", (*moved, *types, walk))
+    arguments = [*loops, run], rows_at, TYPE_CODES[source], TYPE_CODES[target], walk
+    return Pass("convert", "convert", arguments, cost, [nest])

@@ -39,13 +39,13 @@ def lay_out(
 
 
 def redirected(nest: TiledNest, side: int, start: int, strides: Sequence[int]) -> TiledNest:
-    """The nest with one side in the buffer. An inner tile keeps its strides if it is given none."""
-    loops = *nest.shared, *nest.inner[: len(strides) - 1]
-    steps = zip(loops, [0] * (depth := len(nest.shared) - 1) + [*strides], strict=False)
-    loops = tuple([new(Loop, (*loop[:side], step, *loop[side + 1 :])) for loop, step in steps])
-    src, dst, src_offset, dst_offset, _, inner, *rest = nest
+    """The nest with one side in the buffer. Loops beyond the `strides` keep their own."""
+    src, dst, src_offset, dst_offset, shared, inner, *rest = nest
+    loops = [shared[-1], *inner]
+    for k, stride in enumerate(strides[: len(loops)]):
+        loops[k] = new(Loop, (*loops[k][:side], stride, *loops[k][side + 1 :]))
     ends = (STAGING, dst, start, dst_offset) if side == SRC else (src, STAGING, src_offset, start)
-    return new(TiledNest, (*ends, loops[: depth + 1], loops[depth + 1 :] or inner, *rest))
+    return new(TiledNest, (*ends, (*shared[:-1], loops[0]), tuple(loops[1:]), *rest))
 
 
 def as_bits(nest: TiledNest, width: int) -> TiledNest:
