@@ -74,11 +74,9 @@ def build(calls):
             counts = arguments[0]
             continue
         if name not in _MOVES:
-            moves += (
-                [("convert", Run(0, 0, 0, 0, 1, (), ()), [(n, 0, 0) for n in counts])]
-                if counts
-                else []
-            )
+            inner = [x for given in arguments if isinstance(given, list) for x in given]
+            loops = [*[(n, 0, 0) for n in counts], *[x for x in inner if isinstance(x, Loop)]]
+            moves += [("convert", Run(0, 0, 0, 0, 1, (), ()), loops)] * bool(counts)
             continue
         runs, inner = [arguments[0]] if isinstance(arguments[0], Run) else arguments[0], []
         if name in ("copy", "convert", "transpose", "weave"):

@@ -72,11 +72,8 @@ def in_a_child(check):
 
 
 def run(script, status=0):
-    # NumPy's own pool would be taken for ours, and Python 3.12 warns of a fork among threads.
-    quiet = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    return processes.run(
-        SETUP, script, status=status, PYTHONWARNINGS="ignore::DeprecationWarning", **quiet
-    )
+    # Python 3.12 warns of a fork among threads.
+    return processes.run(SETUP, script, status=status, PYTHONWARNINGS="ignore::DeprecationWarning")
 
 
 def test_a_job_uses_only_the_threads_that_it_pays_for_and_may_have():
