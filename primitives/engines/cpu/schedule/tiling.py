@@ -103,7 +103,9 @@ def _tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterat
     if streaming and nest.conversion:  # A broadcast converts once for many of its copies.
         all(takes_whole(k, 16) for k in by_dst if not (strides[k] or any(loops[k][3:])))
     span = max(width, min(loops[-1].dst, STRETCH))  # So that neighbours are tiled alike.
-    growth = sorted(by_dst, key=lambda k: any(loops[k][3:]))
+    row = nest.run if nest.run.size > 1 else loops[-1]
+    spreads = any(row[3:]) or row.size < LONG_LOOP  # Longer rows take a scale each as it is.
+    growth = sorted(by_dst, key=lambda k: spreads and any(loops[k][3:]))
     all(takes_whole(k, nbytes * steps[k] // (span * math.prod(steps))) for k in growth)
     while width * math.prod(steps) > MAX_TILE:
         steps[steps.index(max(steps))] = power_of_two(max(steps) * 2 // 3)

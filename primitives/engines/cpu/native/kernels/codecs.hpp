@@ -236,85 +236,11 @@ struct BF16 {
 #endif
 };
 
-// A float of E exponent and M mantissa bits. Without infinities, only all ones is NaN.
-template <int E, int M, bool Infinities>
-struct SmallFloat {
-  using Stored = Unsigned<(1 + E + M) / 8>;
-  static constexpr int shift = 23 - M, rebias = (128 - (1 << (E - 1))) << 23;
-  static constexpr int nan = (1 << (E + M)) - 1, overflow = Infinities ? nan >> M << M : nan;
-  static constexpr int least_normal = rebias + (1 << 23);
-
-  static INLINE Floats decode(const Byte* src) {
-#if defined(__AVX2__)
-    // A byte is an f16 with a shorter mantissa, and perhaps with a shorter exponent.
-    using Half = Vec<std::int16_t, kVector / 2>;
-#if defined(__AVX512VBMI__)
-    Half h = Half(_mm256_slli_epi16(_mm256_cvtepi8_epi16(load<__m128i>(src)), 10 - M));
-#else
-    Half h = Half(_mm_slli_epi16(_mm_cvtepi8_epi16(__m128i{load<long long>(src)}), 10 - M));
-#endif
-    if constexpr (E == 4)
-      h &= std::int16_t(~0x4000), h |= (h + 0x80) & 0x4000;  // Only NaN carries.
-    const Floats x = X86(cvtph_ps)(Vec<long long, kVector / 2>(h));
-    return E == 4 ? x * 256 : x;
-#endif
-    const Ints code = widen<Stored>(src), magnitude = code & nan;
-    const Ints normal = (magnitude << shift) + rebias;
-    const Ints subnormal = Ints(Floats(normal + (1 << 23)) - Floats(least_normal + Ints{}));
-    Ints bits = magnitude < (1 << M) ? subnormal : normal;
-    bits = magnitude >= overflow ? bits | 0x7f800000 : bits;
-    return Floats(Bits(bits) | Bits(code) >> (E + M) << 31);
-  }
-
-  static INLINE Ints word(Floats x) {
-    const Ints magnitude = Ints(x) & 0x7fffffff;
-    // In this sum the last bit is worth one subnormal step, so the addition does the rounding.
-    const Ints unit = least_normal + (shift << 23) + Ints{};
-    const Ints subnormal = Ints(Floats(magnitude) + Floats(unit)) - unit;
-    const Ints half = (1 << (shift - 1)) - 1 - rebias + (magnitude >> shift & 1);
-    Ints code = magnitude < least_normal ? subnormal : (magnitude + half) >> shift;
-    code = code < overflow ? code : overflow + Ints{};
-    if constexpr (Infinities) code = x == x ? code : nan + Ints{};
-    return code | (Ints(x) >> (31 - E - M) & (nan + 1));
-  }
-  static INLINE void encode(Byte* dst, Floats x) { narrow<sizeof(Stored)>(dst, Bits(word(x))); }
-};
-
-#if defined(__AVX2__)
-struct F16 {
-  using Stored = std::uint16_t;
-  static INLINE Floats decode(const Byte* src) {
-    return X86(cvtph_ps)(load<Vec<long long, kVector / 2>>(src));
-  }
-  static INLINE void encode(Byte* dst, Floats x) {
-    store(dst, X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT));
-  }
-};
-#else
-using F16 = SmallFloat<5, 10, true>;
-#endif
-
-#ifdef X86
-template <class Codec, int N>
-INLINE Vec<Byte> encode_all(const Floats (&values)[N]) {
-  if constexpr (requires { Codec::encode_all(values); }) {
-    return Codec::encode_all(values);
-  } else {
-    Ints words[N];
-    UNROLL for (int v = 0; v < N; ++v) words[v] = Codec::word(values[v]);
-    return pack<typename Codec::Stored>(words);
-  }
-}
-#endif
-
-using F8E4M3 = SmallFloat<4, 3, false>;
-using F8E5M2 = SmallFloat<5, 2, true>;
-
-// Encodes a float of E exponent and M mantissa bits into a byte, and saturates at the code
-// `Largest`. NaN becomes all ones in 8 bits, and zero in 4.
-template <int E, int M, int Largest>
+// Encodes a float of E exponent and M mantissa bits, and saturates at the code `Largest`. NaN
+// becomes all ones, but for its sign if it `Keeps` that, and in 4 bits zero.
+template <int E, int M, int Largest, bool Keeps = false>
 struct Saturating {
-  using Stored = std::int8_t;
+  using Stored = std::conditional_t<(E + M > 7), std::int16_t, std::int8_t>;
   static constexpr int shift = 23 - M, rebias = (128 - (1 << (E - 1))) << 23;
 
   static INLINE Ints word(Floats x) {
@@ -327,10 +253,11 @@ struct Saturating {
     const Ints unit = binade + (shift << 23);
     const Ints steps = Ints(Floats(magnitude) + Floats(unit)) - unit;
     const Ints code = steps + ((binade - least) >> shift);
-    if constexpr (E + M == 7) return code | (Ints(x) >> 24 & -128) | (x != x);
-    return (code | Ints(Bits(x) >> 31 << (E + M))) & (x == x);
+    if constexpr (E + M < 7) return (code | Ints(Bits(x) >> 31 << (E + M))) & (x == x);
+    constexpr int sign = -(1 << (E + M));
+    return code | (Ints(x) >> (31 - E - M) & sign) | ((x != x) & (Keeps ? ~sign : -1));
   }
-  static INLINE void encode(Byte* dst, Floats x) { narrow<1>(dst, Bits(word(x))); }
+  static INLINE void encode(Byte* dst, Floats x) { narrow<sizeof(Stored)>(dst, Bits(word(x))); }
 
 #if defined(__AVX512VBMI__)
   // The addends come from a table, and bring the rest of the code in their low bits. The signs are
@@ -360,6 +287,65 @@ struct Saturating {
   }
 #endif
 };
+
+// Such a float, which does not saturate: `Overflow` is its infinity, or else its only NaN.
+template <int E, int M, int Overflow>
+struct SmallFloat : Saturating<E, M, Overflow, true> {
+  static constexpr int shift = 23 - M, rebias = (128 - (1 << (E - 1))) << 23;
+  static constexpr int least_normal = rebias + (1 << 23);
+
+  static INLINE Floats decode(const Byte* src) {
+#if defined(__AVX2__)
+    // A byte is an f16 with a shorter mantissa, and perhaps with a shorter exponent.
+    using Half = Vec<std::int16_t, kVector / 2>;
+#if defined(__AVX512VBMI__)
+    Half h = Half(_mm256_slli_epi16(_mm256_cvtepi8_epi16(load<__m128i>(src)), 10 - M));
+#else
+    Half h = Half(_mm_slli_epi16(_mm_cvtepi8_epi16(__m128i{load<long long>(src)}), 10 - M));
+#endif
+    if constexpr (E == 4)
+      h &= std::int16_t(~0x4000), h |= (h + 0x80) & 0x4000;  // Only NaN carries.
+    const Floats x = X86(cvtph_ps)(Vec<long long, kVector / 2>(h));
+    return E == 4 ? x * 256 : x;
+#endif
+    const Ints code = widen<Unsigned<(1 + E + M) / 8>>(src), magnitude = code & ((1 << (E + M)) - 1);
+    const Ints normal = (magnitude << shift) + rebias;
+    const Ints subnormal = Ints(Floats(normal + (1 << 23)) - Floats(least_normal + Ints{}));
+    Ints bits = magnitude < (1 << M) ? subnormal : normal;
+    bits = magnitude >= Overflow ? bits | 0x7f800000 : bits;
+    return Floats(Bits(bits) | Bits(code) >> (E + M) << 31);
+  }
+};
+
+#if defined(__AVX2__)
+struct F16 {
+  using Stored = std::uint16_t;
+  static INLINE Floats decode(const Byte* src) {
+    return X86(cvtph_ps)(load<Vec<long long, kVector / 2>>(src));
+  }
+  static INLINE void encode(Byte* dst, Floats x) {
+    store(dst, X86(cvtps_ph)(x, _MM_FROUND_TO_NEAREST_INT));
+  }
+};
+#else
+using F16 = SmallFloat<5, 10, 0x7c00>;
+#endif
+
+#ifdef X86
+template <class Codec, int N>
+INLINE Vec<Byte> encode_all(const Floats (&values)[N]) {
+  if constexpr (requires { Codec::encode_all(values); }) {
+    return Codec::encode_all(values);
+  } else {
+    Ints words[N];
+    UNROLL for (int v = 0; v < N; ++v) words[v] = Codec::word(values[v]);
+    return pack<typename Codec::Stored>(words);
+  }
+}
+#endif
+
+using F8E4M3 = SmallFloat<4, 3, 0x7f>;
+using F8E5M2 = SmallFloat<5, 2, 0x7c>;
 using E2M1 = Saturating<2, 1, 7>;
 
 // Four vectors, in as few stores as can be.

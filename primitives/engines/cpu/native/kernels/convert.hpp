@@ -47,7 +47,7 @@ class Converter {
     packed_ = columns.size < kShortestRow || (columns.src != in_ && !spaced_) ||
               columns.dst != out_ ||
               (columns.size < kLongRow && rows.src == columns.size * in_ &&
-               rows.dst == columns.size * out_);
+               rows.dst == columns.size * out_ && (!by_row || by_column || c_.batch.size > 2));
     const bool varying = by_column || (by_row && packed_);
     terms_ = !c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform;
     if (terms_ == Terms::uniform && has_no_zero_points()) terms_ = Terms::scale_only;
@@ -55,9 +55,10 @@ class Converter {
 
     const bool buffered = packed_ || route_->length > 1;
     const Index width = buffered || varying ? min(columns.size, kChunk) : columns.size;
-    const Index height = by_row && !packed_ ? (by_column ? 1 : kChunk)
-                         : buffered         ? kChunk / width
-                                            : rows.size;
+    // Bytes in long rows are looked up, in a table for each scale.
+    const bool one_by_one = by_row && !packed_ && (by_column || (in_ == 1 && width >= kChunk));
+    const Index height = one_by_one ? 1 : buffered ? kChunk / width : by_row ? kChunk : rows.size;
+    row_step_ = by_row && !varying && !one_by_one;
     for (Index next = 0; next < columns.size; next += width) {
       const Index column = packed_ ? next : min(next, columns.size - kShortestRow);
       const Index n = min(width, columns.size - column);
@@ -69,15 +70,13 @@ class Converter {
                     rows.src,
                     rows.dst};
         // The terms are worked out once for the whole batch.
-        if (!row || by_row) prepare_terms(row, block.rows, column, n);
+        if (by_row || (!row && (by_column || !next))) prepare_terms(row, block.rows, column, n);
         const Loop& batch = c_.batch;
         const Index together =
             block.rows == rows.size && n == columns.size ? join_batch(varying) : 1;
         for (Index b = 0, each = block.rows; b < batch.size; b += together) {
           block.rows = each * min(together, batch.size - b);
-          packed_              ? pack_and_follow(block)
-          : by_row && !varying ? follow_each_row(block)
-                               : follow_or_look_up(block);
+          packed_ ? pack_and_follow(block) : follow_or_look_up(block);
           block.src += together * batch.src, block.dst += together * batch.dst;
         }
       }
@@ -101,13 +100,6 @@ class Converter {
         std::memcpy(terms + done, terms, min(done, count - done) * sizeof(Work));
   }
 
-  void follow_each_row(const Block& block) {
-    for (first_term_ = 0; first_term_ < block.rows; ++first_term_)
-      follow_or_look_up({block.src + first_term_ * block.src_stride,
-                         block.dst + first_term_ * block.dst_stride, block.n, 1, 0, 0});
-    first_term_ = 0;
-  }
-
   void follow_or_look_up(const Block& block) {
 #if defined(__AVX2__)
     if (spaced_)
@@ -116,7 +108,7 @@ class Converter {
                   : from_spaced<Terms::scale_only>)(c_.from, block, c_.columns.src, affine());
 #endif
     const auto compute = [&](const Block& values) { follow(values); };
-    if (terms_ == Terms::varying || in_ != 1 ||
+    if (terms_ == Terms::varying || row_step_ || in_ != 1 ||
         !try_from_bytes(c_, *route_, terms_, block, affine(), compute))
       follow(block);
   }
@@ -224,16 +216,14 @@ class Converter {
       packed.template exchange<In>(there + row * stride, step, b.n, size, row * b.n * size);
   }
 
-  Affine affine() const {
-    return {src_zero_ + first_term_, scale_ + first_term_, dst_zero_ + first_term_};
-  }
+  Affine affine() const { return {src_zero_, scale_, dst_zero_, row_step_}; }
 
   const Conversion& c_;
   const Index in_, out_;
   Terms terms_ = Terms::uniform;
   const Route* route_;
   bool spaced_, packed_, lost_ = false;
-  Index first_term_ = 0;
+  Index row_step_;
   alignas(kLine) Work src_zero_[kTerms], scale_[kTerms], dst_zero_[kTerms];
   Packed packed_in_, packed_out_;
   alignas(kLine) Byte between_[2][kChunk * sizeof(Work)];

@@ -19,8 +19,8 @@ NOINLINE void spaced_kernel(const Block& block, Index step, const Affine& affine
   Bits picks;
   for (int k = 0; k < kFloats; ++k)
     picks[k] = (0x80808000 | (k * step + (2 * k < kFloats ? -first : kHalf - last))) << shift;
-  const Formula<float, Floats, terms> formula(affine);
-  each_row(block, [=, n = block.n](Byte* dst, const Byte* src) LAMBDA {
+  const Index n = block.n;
+  each_row_and_formula<terms>(block, affine, [=](Byte* dst, auto src, auto formula) LAMBDA {
     cover<4 * kFloats, 4, 4>(n, dst, dst, [&](Index i) LAMBDA {
       UNROLL for (int v = 0; v < 4 * kFloats; v += kFloats) {
         const Byte *at = src + (i + v) * step, *low = at + first, *high = at + last;

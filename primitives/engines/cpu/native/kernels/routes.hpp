@@ -13,9 +13,10 @@ namespace {
 // How the terms of (x - src_zero) * scale + dst_zero vary along a row.
 enum class Terms { none, scale_only, uniform, varying };
 
-// Arrays of the working type.
+// Arrays of the working type, and the step in them from one row to the next.
 struct Affine {
   const void *src_zero, *scale, *dst_zero;
+  Index row_step;
 };
 
 // Rows have kShortestRow elements or more.
@@ -27,11 +28,10 @@ struct Formula {
   const Work *src_zero, *scale, *dst_zero;
   Value fixed[3] = {};
 
-  Formula() = default;
-  INLINE Formula(const Affine& a, Index first = 0)
-      : src_zero(static_cast<const Work*>(a.src_zero) + first),
-        scale(static_cast<const Work*>(a.scale) + first),
-        dst_zero(static_cast<const Work*>(a.dst_zero) + first) {
+  INLINE Formula(const Affine& a, Index row = 0)
+      : src_zero(static_cast<const Work*>(a.src_zero) + row * a.row_step),
+        scale(static_cast<const Work*>(a.scale) + row * a.row_step),
+        dst_zero(static_cast<const Work*>(a.dst_zero) + row * a.row_step) {
     if constexpr (terms == Terms::scale_only || terms == Terms::uniform) {
       fixed[0] = *src_zero - Value{}, fixed[1] = *scale - Value{}, fixed[2] = *dst_zero - Value{};
     }
@@ -43,6 +43,13 @@ struct Formula {
     return (x - load<Value>(src_zero + i)) * load<Value>(scale + i) + load<Value>(dst_zero + i);
   }
 };
+
+template <Terms terms, class Convert>
+INLINE void each_row_and_formula(const Block& block, const Affine affine, Convert convert_row) {
+  each_row(block, [&, row = 0](Byte* dst, const Byte* src) mutable LAMBDA {
+    convert_row(dst, src, Formula<float, Floats, terms>(affine, row++));
+  });
+}
 
 // Calls `step` at indices that cover `n` elements, `Width` at a time. Steps may overlap: at the
 // end, and in a long row so that all but the first start on a line of `wide`, if that is given.
@@ -63,30 +70,28 @@ template <class From, class To, Terms terms>
 void f32_kernel(const Block& block, const Affine& affine) {
   constexpr Index in = sizeof(typename From::Stored), out = sizeof(typename To::Stored);
   constexpr Index wide = in > out ? in : out;
-  const Formula<float, Floats, terms> formula(affine);
   const Index n = block.n;
   // Terms that vary are read in whole lines as they lie, and there are three of them.
   const auto aligned = [](const Byte* src, const Byte* dst) LAMBDA {
     return terms == Terms::varying ? nullptr : in > out ? src : dst;
   };
-  const auto value = [&](const Byte* src, Index i)
-                         LAMBDA { return formula(From::decode(src + i * in), i); };
 #ifdef X86
   if constexpr (requires { To::word(Floats{}); }) {
     constexpr int vectors = 4 / out;
     if (n >= vectors * kFloats)
-      return each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
+      return each_row_and_formula<terms>(block, affine, [&](Byte* dst, auto src, auto formula) LAMBDA {
         cover<vectors * kFloats, wide, out>(n, aligned(src, dst), dst, [&](Index i) LAMBDA {
           Floats values[vectors];
-          UNROLL for (int v = 0; v < vectors; ++v) values[v] = value(src, i + v * kFloats);
+          UNROLL for (Index v = 0, at = i; v < vectors; ++v, at += kFloats) values[v] = formula(From::decode(src + at * in), at);
           store(dst + i * out, encode_all<To>(values));
         });
       });
   }
 #endif
-  each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
-    cover<kFloats, wide, out>(n, aligned(src, dst), dst,
-                              [&](Index i) LAMBDA { To::encode(dst + i * out, value(src, i)); });
+  each_row_and_formula<terms>(block, affine, [&](Byte* dst, auto src, auto formula) LAMBDA {
+    cover<kFloats, wide, out>(n, aligned(src, dst), dst, [&](Index i) LAMBDA {
+      To::encode(dst + i * out, formula(From::decode(src + i * in), i));
+    });
   });
 }
 
@@ -125,8 +130,8 @@ INLINE To cast(From x) {
 template <class From, class To, Terms terms = Terms::none>
 void scalar_kernel(const Block& given, const Affine& affine) {
   const Block block = given;
-  const Formula<double, double, terms> formula(affine);
   for (Index row = 0; row < block.rows; ++row) {
+    const Formula<double, double, terms> formula(affine, row);
     const Byte* __restrict src = block.src + row * block.src_stride;
     Byte* __restrict dst = block.dst + row * block.dst_stride;
     for (Index i = 0; i < block.n; ++i) {
@@ -200,7 +205,7 @@ template <class Codec>
 constexpr bool is_small_float = is_one_of<Codec, F16, BF16, F8E4M3, F8E5M2>;
 // The types of inference, between which tensors go all the time.
 template <class Codec>
-constexpr bool is_hot = is_one_of<Codec, F16, BF16, Integer<std::int8_t>, Integer<std::uint8_t>>;
+constexpr bool is_hot = is_one_of<Codec, F16, BF16, Integer<std::int32_t>, Integer<std::int8_t>, Integer<std::uint8_t>>;
 
 struct Route {
   RowKernel kernels[3] = {};
