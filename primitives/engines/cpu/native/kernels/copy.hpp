@@ -158,6 +158,16 @@ INLINE void each_row(const Block block, Move move_row) {
     move_row(dst, src);
 }
 
+// For a move that takes no longer than the loop around it would.
+template <class Move>
+INLINE void each_short_row(const Block block, Move move_row) {
+  const Byte* src = block.src;
+  Byte* dst = block.dst;
+#pragma GCC unroll 4
+  for (Index row = 0; row < block.rows; ++row, src += block.src_stride, dst += block.dst_stride)
+    move_row(dst, src);
+}
+
 template <bool Streaming>
 INLINE void join_rows(const Block block) {
   LineWriter<Streaming> writer(block.dst, block.n);
@@ -187,7 +197,7 @@ INLINE Block spill_rows(const Block b) {
   if (b.n > 32 || b.n < 3 || b.dst_stride != b.n || b.src_stride < b.n || b.rows < 8) return b;
   const Index rows = b.rows - 1;
   with_move<32>(wide, [&](auto move) LAMBDA {
-    each_row({b.src, b.dst, wide, rows, b.src_stride, b.n}, move);
+    each_short_row({b.src, b.dst, wide, rows, b.src_stride, b.n}, move);
   });
   return {b.src + rows * b.src_stride, b.dst + rows * b.n, b.n, 1, 0, 0};
 }
@@ -225,7 +235,7 @@ INLINE void copy_rows(const Block block) {
     // A shorter run has too little to do for a prefetch of its own.
     const Index ahead = 16 * block.dst_stride + n - 1;
     return with_move(n, [&](auto move) LAMBDA {
-      if (n < 16) return each_row(rest, move);
+      if (n < 16) return each_short_row(rest, move);
       each_row(rest, [=](Byte* dst, const Byte* src)
                          LAMBDA { fetch_output(dst, ahead), move(dst, src); });
     });

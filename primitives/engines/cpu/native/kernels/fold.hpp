@@ -78,7 +78,10 @@ void fold_as(const Transposition& given) {
         Gathers ? b + 1 < t.batch.size && t.batch.dst == rows * width && rows * width >= spill
                 : std::uintptr_t(src) + rows * width + spill <= t.src_end;
     const Index room = rows * width - (continued ? 0 : spill);
-    for (Index next = 0; next < rows; next += height) {
+    // After the first tile the long rows go by whole lines, since they may evict one another.
+    const Index head = bytes_to_line((Gathers ? src : dst) + long_rows.offsets[0]) / itemsize;
+    const Index second = long_rows.in_phase && rows >= 8 * height && head ? head : height;
+    for (Index next = 0; next < rows; next += next ? height : second) {
       const Index row = min(next, rows - height);
       if constexpr (Dense) {
         if (height * itemsize == kLine && (row + height) * width <= room) {

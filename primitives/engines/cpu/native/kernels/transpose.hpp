@@ -84,6 +84,18 @@ void transpose_as(const Transposition& t) {
   // A ragged last tile may be too small for its method, or for any square tile.
   if (shortest < (t.method == Method::fold ? kLine : 16) && fold(t)) return;
   const Grid is{0, t.is.count, 0}, js{0, t.js.count, 0};
+  constexpr Index n = kLine / E;
+  if (shortest >= kLine && t.batch.size > 1 && is.end * js.end <= 2 * n * n) {
+    // Matrices of a tile or two: the strips run along the batch.
+    for (Index next_i = 0; next_i < is.end; next_i += n)
+      for (Index next_j = 0; next_j < js.end; next_j += n) {
+        const Index i = min(next_i, is.end - n), j = min(next_j, js.end - n);
+        transpose_strip<E, kLine>(t.src + i * t.is.stride + j * E, t.dst + j * t.js.stride + i * E,
+                                  {t.is.offsets + (t.is.stride ? 0 : i), t.batch.src, 0},
+                                  {t.js.offsets + (t.js.stride ? 0 : j), t.batch.dst, 0}, t.batch.size);
+      }
+    return;
+  }
   for (Index b = 0; b < t.batch.size; ++b) {
     const Byte* src = t.src + b * t.batch.src;
     Byte* dst = t.dst + b * t.batch.dst;
