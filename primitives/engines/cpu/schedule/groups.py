@@ -23,6 +23,8 @@ from primitives.plan.loops import count, new, split_alike
 
 #: The cycles that a call must be able to save, for a look at more candidates.
 WORTH_A_LOOK = 10_000
+#: The bytes, so that threads share a slow move as they would a larger copy.
+_COPIED_PER_CYCLE = 24
 TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(TABLES)
 #: The builder's methods that take a list of runs.
@@ -30,9 +32,10 @@ _JOINING = "weave", "columns"
 
 
 class LoopGroup(NamedTuple):
-    """Loops around rows of so many bytes, and the passes over each tile of those."""
+    """Loops around rows, and the passes over each tile of those."""
 
     counts: Ints
+    #: The bytes of a row, or of a plain copy that takes as long.
     row_bytes: int
     #: Its rows, or 0 where runs are copied end to end.
     tile: int
@@ -84,7 +87,9 @@ class Groups:
             tile = self._tiling.rows(counts, width, len(nests), max([x.tile for x in nests]))
             work = self.new_work(WORTH_A_LOOK * tile / math.prod(counts))
             chain = work.passes([new(TiledNest, (*x[:-1], tile)) for x in nests], self.streaming)
-            self.add(LoopGroup(counts, width, tile, self.streaming, chain, work.choices))
+            cycles = sum([found[0].cycles for found in work.choices])
+            weight = 1 + int(_COPIED_PER_CYCLE * cycles / int(tile * width))
+            self.add(LoopGroup(counts, width * weight, tile, self.streaming, chain, work.choices))
 
     def new_work(self, least_saving: float) -> TileWork:
         return TileWork(self.processor, least_saving, self._choose)
