@@ -58,13 +58,16 @@ def slivers(rng):
 
 
 def set_conflicts(rng):
-    """Transposes whose rows lie about a page apart, on one side or both."""
+    """Transposes of elements or short runs, whose rows lie about a page apart on some side."""
     dtype = rng.choice(_BY_SIZE[:-2])
     size = _itemsize(dtype)
     rows, columns = (rng.randint(64, 700) // size + 1 for _ in range(2))
     apart = [rng.choice((n, 2048 // size, 4096 // size, 4096 // size + 1)) for n in (columns, rows)]
-    src = MemoryDesc((rows, columns), dtype, (apart[0], 1))
-    return ReorderDesc(src, MemoryDesc(src.dims, dtype, (1, apart[1])))
+    run = rng.choice((1, 1, 1, 24 // size, 32 // size))
+    dims = rows // run + 16, columns // run + 16, run
+    pitches = [run * max(n, m) for n, m in zip(apart, dims[1::-1], strict=True)]
+    src = MemoryDesc(dims, dtype, (pitches[0], run, 1))
+    return ReorderDesc(src, MemoryDesc(dims, dtype, (run, pitches[1], 1)))
 
 
 def pixels(rng):

@@ -5,6 +5,7 @@ interpreter, and then `pytest -v` shows on which problem.
 """
 
 import itertools
+import math
 import random
 import re
 import signal
@@ -13,7 +14,7 @@ import sys
 import numpy as np
 import pytest
 
-from memory import MemoryDesc
+from memory import MemoryDesc, Quantization
 from primitives import ReorderDesc, SplitDesc
 from primitives.engines.cpu.engine import CpuEngine
 from primitives.engines.cpu.schedule.processor import Processor
@@ -160,6 +161,46 @@ def test_a_weave_of_few_rows_to_a_vector_leaves_none_out(rows, isa):
     pd = SplitDesc(MemoryDesc.from_array(x), 1, parts).init(ENGINES[isa][0])
     assert "weave" in pd.explain()
     assert np.array_equal(pd.build().execute(x)[0], x[:, :3])
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_short_runs_go_along_the_source_where_its_lines_would_be_lost(isa):
+    x = np.random.default_rng(0).random((400, 64, 8), np.float32).swapaxes(0, 1)
+    op = ReorderDesc(MemoryDesc.from_array(x), MemoryDesc(x.shape, "f32"))
+    pd = op.init(CpuEngine(processor=Processor(isa)))
+    assert "kernel 0: copy along src" in pd.explain()
+    assert np.array_equal(pd.build().execute(x), x)
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("more", [(0, 0), (1, 0), (0, 5), (0, 8)])
+def test_a_batch_of_matrices_of_a_tile_or_two(more, dtype, isa):
+    sides = [64 // np.dtype(dtype).itemsize + n for n in more]
+    x = np.random.default_rng(0).integers(0, 256, (50, *sides)).astype(dtype).swapaxes(1, 2)
+    op = ReorderDesc(MemoryDesc.from_array(x), MemoryDesc(x.shape, x.dtype))
+    assert np.array_equal(op.init(ENGINES[isa][0]).build().execute(x), x)
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("dtype", ["i1", "i4", "i8"])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("dims", [(2500, 5), (2500, 24), (2500, 70), (40, 2500)])
+def test_a_lone_zero_point_among_many_scales_counts(dims, axis, dtype, isa):
+    x = np.random.default_rng(0).integers(-99, 99, dims).astype(dtype)
+    scales, zeros = 1 + np.arange(dims[axis]) % 3, np.zeros(dims[axis], int)
+    zeros[len(zeros) // 2] = 7
+    descs = MemoryDesc.from_array(x), MemoryDesc(dims, "f16")
+    op = ReorderDesc(*descs, src_quant=Quantization(scales, zeros, axis))
+    expected = (x - np.expand_dims(zeros, 1 - axis)) * np.expand_dims(scales, 1 - axis)
+    assert np.array_equal(op.init(ENGINES[isa][0]).build().execute(x), expected)
+
+
+def test_a_slow_move_weighs_more_than_its_bytes():
+    src = MemoryDesc((512, 512), "u8")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "u8", "ba"))
+    (group,) = op.init(CpuEngine(processor=Processor("portable"))).build().kernel._groups
+    assert math.prod(group.counts) * group.row_bytes > src.nbytes
 
 
 def test_with_a_crowded_last_level_what_scatters_streams_first():

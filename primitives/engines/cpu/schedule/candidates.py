@@ -159,7 +159,7 @@ class TileWork:
                     runs += part * (not together)
         turns = collections.defaultdict(list)
         for nest in runs:
-            if (step := self._best(nest)).kernel == "copy":
+            if (step := self._best(nest)).method == "copy":
                 turns[nest.src == STAGING, nest.dst == STAGING].append(nest.as_run())
             else:
                 chain.append(step)

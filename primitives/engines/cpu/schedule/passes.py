@@ -51,7 +51,9 @@ def one_pass(nest: TiledNest, vector: int) -> Iterator[Pass]:
             yield Pass(_METHODS[method], "transpose", (*roles, method), cost, [nest])
         if width <= 4 and min(count(along), count(across)) * width >= LINE // 2:
             return  # The others take a load for every element or two.
-    yield copy(nest, vector)
+    yield (plain := copy(nest, vector))
+    if plain.cost.conflicts:
+        yield copy(nest, vector, SRC)
     if width < vector and (nest.inner or tile[0][1:3] != (width, width)):
         yield from weaves([nest], vector)
 
@@ -71,9 +73,9 @@ def _sides(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list[L
     return sides[SRC], sides[DST], rest
 
 
-def _in_order(nest: TiledNest) -> tuple[list[Loop], int]:
-    """The loops of a tile in the destination's order, and where its rows are among them."""
-    loops = sorted(tile := nest.loops, key=_dst, reverse=True)
+def _in_order(nest: TiledNest, side: int = DST) -> tuple[list[Loop], int]:
+    """The loops of a tile in one side's order, and where its rows are among them."""
+    loops = sorted(tile := nest.loops, key=lambda loop: -abs(loop[side]))
     return loops, loops.index(tile[0])
 
 
@@ -82,13 +84,20 @@ def _walked(loops: Sequence[Loop]) -> list[Loop]:
     return [*merge([x for x in loops if x.size > 1 and (x.src or x.dst)])] or [ONCE]
 
 
-def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
+def _lost(loops: Sequence[Loop], side: int) -> float:
+    """The share of a side's lines that L1 has dropped when an outer loop comes back to them."""
+    back = [k for k, loop in enumerate(loops) if abs(loop[side]) < LINE] or [len(loops)]
+    return overflow([(loop[side], loop.size) for loop in loops[back[-1] + 1 :]])
+
+
+def copy(nest: TiledNest, vector: int, side: int = DST, *, streaming: bool = False) -> Pass:
     """A move for each run. Short inner loops are listed, so that one call takes them all."""
-    (loops, rows_at), width, listed = _in_order(nest), nest.run.size, 1
+    (loops, rows_at), width, listed = _in_order(nest, side), nest.run.size, 1
     around = _walked(loops)
     if around[-1][1:3] == (width, width):
         width, around = width * around[-1].size, around[:-1] or [ONCE]
     runs, innermost = count(around), around[-1]
+    misses = _lost(around, SRC) + 3 * _lost(around, DST)  # A store also writes its line back.
     if innermost.size < 2 * LONG_LOOP and not streaming:
         while around[1:] and listed * around[-1].size <= MAX_LISTED:
             listed *= around.pop().size
@@ -96,8 +105,8 @@ def copy(nest: TiledNest, vector: int, *, streaming: bool = False) -> Pass:
     spills = innermost.dst == width <= innermost.src
     widest = vector if width >= 8 * LINE else min(vector, 32)
     moves = -(-width // widest) if width > widest else 1 + (width.bit_count() > 1 and not spills)
-    cost = Cost(0, runs * (2 * moves + (listed > 1)), 0, count(around[:-1]))
-    kernel = "stream" if streaming else "copy"
+    cost = Cost(0, runs * (2 * moves + (listed > 1)), 0, count(around[:-1]), runs * misses)
+    kernel = "stream" if streaming else "copy" if side == DST else "copy along src"
     return Pass(kernel, "copy", (loops, rows_at, listed, streaming), cost, [nest])
 
 
@@ -133,6 +142,7 @@ def weaves(nests: Sequence[TiledNest], vector: int) -> Iterator[Pass]:
         calls = count(outer[:-1]) * (1 + ragged) + count(outer) / 20
         calls += periods / 32 * (depth > 0 and lanes > 1)  # Such rows go 32 at a time.
         misses = lanes * (lanes > 1) * overflow([(repeat.dst, repeat.size)], 32)
+        misses += loads * _lost([*outer, repeat], SRC)
         # Half of the loads straddle two lines, and beyond six their pointers spill.
         moves = lanes + 1.5 * loads + 2 * max(loads - 6 * lanes, 0)
         moves += 2 * (1 + (vector < LINE)) * (row < vector and not adjoins)  # A masked store.

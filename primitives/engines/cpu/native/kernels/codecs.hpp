@@ -308,7 +308,8 @@ struct SmallFloat : Saturating<E, M, Overflow, true> {
     const Floats x = X86(cvtph_ps)(Vec<long long, kVector / 2>(h));
     return E == 4 ? x * 256 : x;
 #endif
-    const Ints code = widen<Unsigned<(1 + E + M) / 8>>(src), magnitude = code & ((1 << (E + M)) - 1);
+    const Ints code = widen<Unsigned<(1 + E + M) / 8>>(src),
+               magnitude = code & ((1 << (E + M)) - 1);
     const Ints normal = (magnitude << shift) + rebias;
     const Ints subnormal = Ints(Floats(normal + (1 << 23)) - Floats(least_normal + Ints{}));
     Ints bits = magnitude < (1 << M) ? subnormal : normal;

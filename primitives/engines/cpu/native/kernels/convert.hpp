@@ -49,9 +49,7 @@ class Converter {
               (columns.size < kLongRow && rows.src == columns.size * in_ &&
                rows.dst == columns.size * out_ && (!by_row || by_column || c_.batch.size > 2));
     const bool varying = by_column || (by_row && packed_);
-    terms_ = !c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform;
-    if (terms_ == Terms::uniform && has_no_zero_points()) terms_ = Terms::scale_only;
-    route_ = &kRoutes.between[int(c_.from)][int(c_.to)][int(terms_)];
+    choose(!c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform);
 
     const bool buffered = packed_ || route_->length > 1;
     const Index width = buffered || varying ? min(columns.size, kChunk) : columns.size;
@@ -83,6 +81,10 @@ class Converter {
     }
   }
 
+  void choose(Terms terms) {
+    terms_ = terms, route_ = &kRoutes.between[int(c_.from)][int(c_.to)][int(terms)];
+  }
+
   // How many small items of the batch make one chunk. Their terms are repeated for that.
   Index join_batch(bool varying) {
     const Loop &batch = c_.batch, &rows = c_.rows;
@@ -94,10 +96,8 @@ class Converter {
   }
 
   void repeat_terms(Index done, Index count) {
-    Work* const all[] = {src_zero_, scale_, dst_zero_};
     for (; done < count; done *= 2)
-      for (Work* terms : all)
-        std::memcpy(terms + done, terms, min(done, count - done) * sizeof(Work));
+      each_term([&](Work* x) { std::memcpy(x + done, x, min(done, count - done) * sizeof(Work)); });
   }
 
   void follow_or_look_up(const Block& block) {
@@ -117,15 +117,10 @@ class Converter {
     return c_.src_scales && loop.size > 1 && (loop.src_scale || loop.dst_scale);
   }
 
-  // The terms that change nothing, not even a zero's sign, are -(+0.0) and +(-0.0).
-  bool has_no_zero_points() const {
-    std::uint64_t bits = 0;
-    for (Index row = 0; row < (scaled(c_.rows) ? c_.rows.size : 1); ++row) {
-      bits |= load<std::uint64_t>(c_.src_scales + row * c_.rows.src_scale + c_.zero_points);
-      bits |= load<std::uint64_t>(c_.dst_scales + row * c_.rows.dst_scale + c_.zero_points) ^
-              1ull << 63;
-    }
-    return !bits;
+  template <class Visit>
+  INLINE void each_term(Visit visit) {
+    visit(scale_);
+    if (has_zero_points_) visit(src_zero_), visit(dst_zero_);
   }
 
   // One term for each element of a block if they vary, and otherwise one for each row or for all.
@@ -138,7 +133,7 @@ class Converter {
     const double* src = c_.src_scales + first_row * down.src_scale + column * across.src_scale;
     const double* dst = c_.dst_scales + first_row * down.dst_scale + column * across.dst_scale;
     const Index distinct = scaled(down) ? rows : 1, count = packed_ ? rows * n : n;
-    Work* const all[] = {src_zero_, scale_, dst_zero_};
+    has_zero_points_ = false;
     if (scaled(across)) {
       for (Index row = 0; row < distinct; ++row)
         prepare_along(row * n, n, src + row * down.src_scale, dst + row * down.dst_scale, across);
@@ -147,11 +142,13 @@ class Converter {
       // Behind the place where they are spread over their rows.
       const Index at = terms_ == Terms::varying ? kChunk + kSpare : 0;
       prepare_along(at, distinct, src, dst, down);
-      for (Work* terms : all)
+      each_term([&](Work* terms) LAMBDA {
         for (Index row = 0; at && row < rows; ++row)
           for (Index i = 0; i < n; i += kVector / sizeof(Work))
             store(terms + row * n + i, terms[at + row] - Vec<Work>{});
+      });
     }
+    if (terms_ != Terms::varying) choose(has_zero_points_ ? Terms::uniform : Terms::scale_only);
     for (Index i = count; terms_ == Terms::varying && i < kShortestRow; ++i)
       src_zero_[i] = scale_[i] = dst_zero_[i] = 0;
   }
@@ -167,13 +164,17 @@ class Converter {
                           const double* __restrict dst, Index dst_step) {
     const Index zero_points = c_.zero_points;
     unsigned lost = 0;
+    Unsigned<sizeof(Work)> bits = 0;
     for (Index i = 0; i < n; ++i) {
       scale_[at + i] = Work(src[i * src_step]) / Work(dst[i * dst_step]);
       if constexpr (sizeof(Work) == 4) lost |= is_lost(scale_[at + i]);
       src_zero_[at + i] = Work(src[i * src_step + zero_points]);
       dst_zero_[at + i] = Work(dst[i * dst_step + zero_points]);
+      // The terms that change nothing, not even a zero's sign, are -(+0.0) and +(-0.0).
+      const Work negated = -dst_zero_[at + i];
+      bits |= load<decltype(bits)>(src_zero_ + at + i) | load<decltype(bits)>(&negated);
     }
-    lost_ |= lost;
+    lost_ |= lost, has_zero_points_ |= bits != 0;
   }
 
   void follow(const Block& block) {
@@ -216,13 +217,16 @@ class Converter {
       packed.template exchange<In>(there + row * stride, step, b.n, size, row * b.n * size);
   }
 
-  Affine affine() const { return {src_zero_, scale_, dst_zero_, row_step_}; }
+  Affine affine() const {
+    const bool is_plain = terms_ == Terms::varying && !has_zero_points_;
+    return {is_plain ? nullptr : src_zero_, scale_, dst_zero_, row_step_};
+  }
 
   const Conversion& c_;
   const Index in_, out_;
   Terms terms_ = Terms::uniform;
   const Route* route_;
-  bool spaced_, packed_, lost_ = false;
+  bool spaced_, packed_, has_zero_points_, lost_ = false;
   Index row_step_;
   alignas(kLine) Work src_zero_[kTerms], scale_[kTerms], dst_zero_[kTerms];
   Packed packed_in_, packed_out_;

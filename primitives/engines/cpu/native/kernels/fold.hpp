@@ -34,12 +34,19 @@ void fold_as(const Transposition& given) {
     short_masks[v] = bytes(min(height - v * folded, folded) * width);
 
   // Calls `access(offset, mask)` for the short rows of one vector, each in its own place there.
-  const auto each_short = [&](Index row, int v, auto access) LAMBDA {
+  const auto each_short = [&](const Byte* base, Index row, int v, auto access) LAMBDA {
     if constexpr (Dense) {
       access((row + v * folded) * width, short_masks[v]);
     } else {
-      for (Index k = 0; k < min(height - v * folded, folded); ++k)
-        access(offset(short_rows, row + v * folded + k) - k * width, bytes(width) << k * width);
+      const Index first = row * short_rows.stride, count = min(height - v * folded, folded);
+      const Index* offsets = short_rows.offsets + (short_rows.stride ? 0 : row) + v * folded;
+      std::uint64_t mask = bytes(width);
+#pragma GCC unroll 1
+      for (Index k = 0; k < count; ++k, mask <<= width) {
+        // The processor does not foresee masked accesses.
+        prefetch<1>(base, first + offsets[k] + height * short_rows.stride);
+        access(first + offsets[k] - k * width, mask);
+      }
     }
   };
   // A masked access that misses the cache stalls those behind it. So tiles are `whole` wherever a
@@ -51,7 +58,7 @@ void fold_as(const Transposition& given) {
         const Byte* from = src + long_rows.offsets[min(v, columns - 1)] + row * itemsize;
         return Vec<Byte>(whole ? load<__m512i>(from) : _mm512_maskz_loadu_epi8(long_mask, from));
       }
-      each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
+      each_short(src, row, v, [&](Index at, __mmask64 mask) LAMBDA {
         x = whole ? load<__m512i>(src + at) : _mm512_mask_loadu_epi8(x, mask, src + at);
       });
       return Vec<Byte>(_mm512_permutexvar_epi8(picks, x));
@@ -59,7 +66,7 @@ void fold_as(const Transposition& given) {
     const auto put = [&](int v, Vec<Byte> value) LAMBDA {
       if constexpr (Gathers) {
         const __m512i x = _mm512_permutexvar_epi8(picks, __m512i(value));
-        each_short(row, v, [&](Index at, __mmask64 mask) LAMBDA {
+        each_short(dst, row, v, [&](Index at, __mmask64 mask) LAMBDA {
           whole ? store_ahead(dst + at, x) : _mm512_mask_storeu_epi8(dst + at, mask, x);
         });
       } else if (v < columns) {

@@ -13,7 +13,8 @@ namespace {
 // How the terms of (x - src_zero) * scale + dst_zero vary along a row.
 enum class Terms { none, scale_only, uniform, varying };
 
-// Arrays of the working type, and the step in them from one row to the next.
+// Arrays of the working type, and the step in them from one row to the next. Terms that vary
+// have no `src_zero` where there are no zero points.
 struct Affine {
   const void *src_zero, *scale, *dst_zero;
   Index row_step;
@@ -40,6 +41,7 @@ struct Formula {
     if constexpr (terms == Terms::none) return x;
     if constexpr (terms == Terms::scale_only) return x * fixed[1];
     if constexpr (terms == Terms::uniform) return (x - fixed[0]) * fixed[1] + fixed[2];
+    if (!src_zero) return x * load<Value>(scale + i);
     return (x - load<Value>(src_zero + i)) * load<Value>(scale + i) + load<Value>(dst_zero + i);
   }
 };
@@ -79,13 +81,15 @@ void f32_kernel(const Block& block, const Affine& affine) {
   if constexpr (requires { To::word(Floats{}); }) {
     constexpr int vectors = 4 / out;
     if (n >= vectors * kFloats)
-      return each_row_and_formula<terms>(block, affine, [&](Byte* dst, auto src, auto formula) LAMBDA {
-        cover<vectors * kFloats, wide, out>(n, aligned(src, dst), dst, [&](Index i) LAMBDA {
-          Floats values[vectors];
-          UNROLL for (Index v = 0, at = i; v < vectors; ++v, at += kFloats) values[v] = formula(From::decode(src + at * in), at);
-          store(dst + i * out, encode_all<To>(values));
-        });
-      });
+      return each_row_and_formula<terms>(
+          block, affine, [&](Byte* dst, auto src, auto formula) LAMBDA {
+            cover<vectors * kFloats, wide, out>(n, aligned(src, dst), dst, [&](Index i) LAMBDA {
+              Floats values[vectors];
+              UNROLL for (Index v = 0, at = i; v < vectors; ++v, at += kFloats) values[v] =
+                  formula(From::decode(src + at * in), at);
+              store(dst + i * out, encode_all<To>(values));
+            });
+          });
   }
 #endif
   each_row_and_formula<terms>(block, affine, [&](Byte* dst, auto src, auto formula) LAMBDA {
@@ -205,7 +209,8 @@ template <class Codec>
 constexpr bool is_small_float = is_one_of<Codec, F16, BF16, F8E4M3, F8E5M2>;
 // The types of inference, between which tensors go all the time.
 template <class Codec>
-constexpr bool is_hot = is_one_of<Codec, F16, BF16, Integer<std::int32_t>, Integer<std::int8_t>, Integer<std::uint8_t>>;
+constexpr bool is_hot =
+    is_one_of<Codec, F16, BF16, Integer<std::int32_t>, Integer<std::int8_t>, Integer<std::uint8_t>>;
 
 struct Route {
   RowKernel kernels[3] = {};

@@ -92,7 +92,8 @@ void transpose_as(const Transposition& t) {
         const Index i = min(next_i, is.end - n), j = min(next_j, js.end - n);
         transpose_strip<E, kLine>(t.src + i * t.is.stride + j * E, t.dst + j * t.js.stride + i * E,
                                   {t.is.offsets + (t.is.stride ? 0 : i), t.batch.src, 0},
-                                  {t.js.offsets + (t.js.stride ? 0 : j), t.batch.dst, 0}, t.batch.size);
+                                  {t.js.offsets + (t.js.stride ? 0 : j), t.batch.dst, 0},
+                                  t.batch.size);
       }
     return;
   }
