@@ -32,7 +32,7 @@ class Cost(NamedTuple):
     def cycles(self) -> float:
         """The one cost function."""
         lines, moves, shuffles, calls, conflicts = self
-        return 0.6 * (lines + moves) + 0.4 * shuffles + 50 * calls + 3 * conflicts
+        return 0.6 * (lines + moves) + 0.4 * shuffles + 70 * calls + 5 * conflicts
 
     def __str__(self) -> str:
         terms = [f"{n:.0f} {name}" for name, n in zip(self._fields, self, strict=True) if n >= 0.5]

@@ -20,7 +20,7 @@ MAX_TILE = STAGING_BYTES // 4
 STRETCH = 4 * LINE
 #: Those that a tile reads and writes. In the cache, threads must not write near one another. From
 #: memory, only long reads are foreseen, while whole lines stream out in any order.
-_FROM_CACHE, _FROM_MEMORY = (2 * LINE, 16 * LINE), (32 * LINE, 4 * LINE)
+_FROM_CACHE, _FROM_MEMORY = (STRETCH, 4 * STRETCH), (8 * STRETCH, STRETCH)
 #: A loop of so many steps pays for a kernel's call.
 LONG_LOOP = 32
 
@@ -31,7 +31,8 @@ class Tiling:
     def __init__(self, processor: Processor, traffic: int, streaming: bool) -> None:
         self._streaming = streaming
         # A tile is a part of L2, but leaves tiles for every thread, and room to take a loop whole.
-        self._large = min(processor.l2 // 16, max(traffic // 24, processor.l1 * 2 // 3))
+        most = min(processor.l2 // 8, MAX_TILE // 2)
+        self._large = min(most, max(traffic // 16, processor.l1 * 2 // 3))
         # Reading and streaming take turns, and only short turns overlap.
         self._small = processor.l1 // 3 if streaming else self._large
         # Where threads share the job, they share its small loop groups too.
@@ -43,7 +44,7 @@ class Tiling:
     def rows(self, counts: Ints, width: int, nests: int, least: int) -> int:
         """Those of a loop group's tile. It takes them all where a second tile would be short."""
         rows, few = counts[-1], self._within(math.prod(counts) * width)
-        nbytes = few if nests <= FEW_STREAMS else max(self._large, nests * 8 * LINE)
+        nbytes = few if nests <= FEW_STREAMS else max(self._large, nests * 8 * STRETCH)
         tile = max(power_of_two(min(nbytes, MAX_TILE) // width), least)
         return rows if rows < 2 * tile and (rows <= tile or rows * width <= MAX_TILE) else tile
 
