@@ -160,12 +160,9 @@ INLINE void each_row(const Block block, Move move_row) {
 
 // For a move that takes no longer than the loop around it would.
 template <class Move>
-INLINE void each_short_row(const Block block, Move move_row) {
-  const Byte* src = block.src;
-  Byte* dst = block.dst;
+INLINE void each_short_row(Block b, Move move_row) {
 #pragma GCC unroll 4
-  for (Index row = 0; row < block.rows; ++row, src += block.src_stride, dst += block.dst_stride)
-    move_row(dst, src);
+  for (; b.rows > 0; --b.rows, b.src += b.src_stride, b.dst += b.dst_stride) move_row(b.dst, b.src);
 }
 
 template <bool Streaming>

@@ -98,14 +98,18 @@ INLINE void prefetch(const Byte* base, Index offset) {
 // kernels fetch what they will write: the next line of each of many rows, or further along one.
 constexpr Index kNextLine = 2 * kLine - 1, kFurther = 8 * kLine;
 
-// Vectors of 16 bytes take so long over a line that this would only add to their work.
-INLINE void fetch_output(const Byte* to, Index ahead = kFurther) {
-  if (kVector > 16) prefetch<1>(to, ahead);
+// Vectors of 16 bytes take so long over a line that this would only add to their work. So it would
+// along one row on AMD's cores, which foresee those stores.
+template <bool ManyRows = false>
+INLINE void fetch_output([[maybe_unused]] const Byte* to, [[maybe_unused]] Index ahead) {
+#if defined(__AVX2__)
+  if (ManyRows || !__builtin_cpu_is("amd")) prefetch<1>(to, ahead);
+#endif
 }
 
 template <Index Ahead = kFurther, class V>
 INLINE void store_ahead(Byte* to, V value) {
-  fetch_output(to, Ahead);
+  fetch_output<Ahead == kNextLine>(to, Ahead);
   store(to, value);
 }
 
