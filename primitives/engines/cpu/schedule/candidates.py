@@ -49,7 +49,7 @@ class TileWork:
     def __init__(self, processor: Processor, least_saving: float, choose: Chooser | None) -> None:
         self._vector, self._l1, self._choose = processor.vector, processor.l1, choose
         self._row_block, self._used = processor.figures.row_block, 0
-        #: The cycles that two passes must be able to save, for the time that it takes to look.
+        #: The cycles that another candidate must be able to save, for the time that it takes to look.
         self._least_saving = -math.inf if choose else least_saving
         self._known: dict[Hashable, Pass] = {}
         #: The candidates of each choice, cheapest first.
@@ -58,12 +58,12 @@ class TileWork:
     def passes(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """For the nests of one loop group."""
         nests, last = self._streamed(nests) if streaming else (nests, [])
-        first, runs = [], []
+        first, runs, several = [], [], len(nests) > 1
         for nest in nests:
-            if not nest.conversion and nests[1:] and (not nest.inner or nest.row_bytes in _TINY):
+            if not nest.conversion and several and (not nest.inner or nest.row_bytes in _TINY):
                 runs += nest.unrolled()
                 continue
-            joins = bool(nests[1:]) and not nest.inner
+            joins = several and not nest.inner
             found = self._conversions(nest, joins) if nest.conversion else self._moves(nest)
             chain = self._take(found)
             for i, step in enumerate(chain):
@@ -171,6 +171,8 @@ class TileWork:
         again = Cost((len(row) - 1) * row[0].tile * min(abs(row[0].shared[-1][side]) / LINE, 1))
         apart = total([again, *[self._best(nest).cost for nest in row]])
         yield Candidate(apart.cycles, [], apart, start)
+        if apart.cycles < self._least_saving:
+            return
         single = list(passes.weaves(row, self._vector)) if side == DST else []
         width, sizes = row[0].run.size, [nest.run.size for nest in row]
         whole = sum(sizes)

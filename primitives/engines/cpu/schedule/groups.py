@@ -79,7 +79,8 @@ class Groups:
         self.listed.append(group)
 
     def add_nests(self, whole: Sequence[TiledNest]) -> None:
-        for nests in _grouped([x for nest in whole for x in self._tiling.of(nest, not whole[1:])]):
+        alone = len(whole) == 1
+        for nests in _grouped([x for nest in whole for x in self._tiling.of(nest, alone)]):
             counts, plain = nests[0].counts, not any(x.inner or x.conversion for x in nests)
             if plain and self.try_runs(counts, [x.as_run() for x in nests]):
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +45,7 @@ class Processor(NamedTuple):
         return 16 << ISAS.index(self.isa)
 
     @property
+    @functools.cache  # noqa: B019, since there are few processors.
     def figures(self) -> Figures:
         splices = self.isa == "avx512"  # Its masks join short runs into whole lines.
         few, row_block = (LINE, self.l1 // 2) if splices else (2 * LINE, self.l1 // 8)

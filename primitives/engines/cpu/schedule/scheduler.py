@@ -43,5 +43,6 @@ def schedule(
         slots = [booked[name].offset if name in table.slots else -1 for name in TABLES]
         if not groups.try_runs(table.counts, table.runs, slots):
             steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())
-    groups.add_nests([nest for step in steps for nest in nests_of(step, plan, patterns)])
+    if steps:
+        groups.add_nests([nest for step in steps for nest in nests_of(step, plan, patterns)])
     return builder.finish(), groups.listed
