@@ -68,16 +68,7 @@ class Computer {
                c_.zero_points});
       in = buffer;
     } else if (!is_direct(c_.from, columns.src, rows.src)) {
-      Converter<Work>::convert({c_.from,
-                                kWork,
-                                src,
-                                buffer_,
-                                kOnce,
-                                {m_, rows.src, buffer.stride, 0, 0},
-                                {n_, columns.src, kSize, 0, 0},
-                                nullptr,
-                                nullptr,
-                                0});
+      cast_chunk(c_.from, in, columns.src, kWork, buffer, kSize);
       in = buffer;
     }
     const bool writes = is_direct(c_.to, columns.dst, rows.dst);
@@ -88,17 +79,13 @@ class Computer {
       apply(t_.terms[k], in, out);
       in = out;
     }
-    if (!writes)
-      Converter<Work>::convert({kWork,
-                                c_.to,
-                                buffer_,
-                                dst,
-                                kOnce,
-                                {m_, buffer.stride, rows.dst, 0, 0},
-                                {n_, kSize, columns.dst, 0, 0},
-                                nullptr,
-                                nullptr,
-                                0});
+    if (!writes) cast_chunk(kWork, buffer, kSize, c_.to, {dst, rows.dst}, columns.dst);
+  }
+
+  void cast_chunk(Type from, Rows in, Index in_step, Type to, Rows out, Index out_step) const {
+    const Loop rows{m_, in.stride, out.stride, 0, 0}, columns{n_, in_step, out_step, 0, 0};
+    Converter<Work>::convert(
+        {from, to, in.first, out.first, kOnce, rows, columns, nullptr, nullptr, 0});
   }
 
   void apply(const Term& term, Rows in, Rows out) {

@@ -166,41 +166,6 @@ struct F64 {
   using Stored = double;
 };
 
-// Calls `visit` with the codec of a type.
-template <class Visit>
-constexpr void with_codec(Type type, Visit visit) {
-  switch (type) {
-    case Type::f64:
-      return visit(F64{});
-    case Type::f32:
-      return visit(F32{});
-    case Type::f16:
-      return visit(F16{});
-    case Type::bf16:
-      return visit(BF16{});
-    case Type::f8_e4m3:
-      return visit(F8E4M3{});
-    case Type::f8_e5m2:
-      return visit(F8E5M2{});
-    case Type::s64:
-      return visit(Integer<std::int64_t>{});
-    case Type::s32:
-      return visit(Integer<std::int32_t>{});
-    case Type::s16:
-      return visit(Integer<std::int16_t>{});
-    case Type::s8:
-      return visit(Integer<std::int8_t>{});
-    case Type::u64:
-      return visit(Integer<std::uint64_t>{});
-    case Type::u32:
-      return visit(Integer<std::uint32_t>{});
-    case Type::u16:
-      return visit(Integer<std::uint16_t>{});
-    case Type::u8:
-      return visit(Integer<std::uint8_t>{});
-  }
-}
-
 template <class Codec, class... Among>
 constexpr bool is_one_of = (std::is_same_v<Codec, Among> || ...);
 template <class Codec>
@@ -258,7 +223,9 @@ constexpr Route route() {
 }
 
 // A constant, since a table that is filled on first use has a lock, which a fork could inherit.
+template <class... Codec>
 struct Routes {
+  static_assert(sizeof...(Codec) == kTypes);
   Route between[kTypes][kTypes][4];  // by Terms
 
   template <class From, class To>
@@ -266,15 +233,21 @@ struct Routes {
     by_terms[0] = route<From, To, Terms(0)>(), by_terms[1] = route<From, To, Terms(1)>();
     by_terms[2] = route<From, To, Terms(2)>(), by_terms[3] = route<From, To, Terms(3)>();
   }
+  template <class From>
+  static constexpr void fill_all(Route (*to)[4]) {
+    (fill<From, Codec>(*to++), ...);
+  }
   constexpr Routes() {
-    for (int from = 0; from < kTypes; ++from)
-      for (int to = 0; to < kTypes; ++to)
-        with_codec(Type(from), [&]<class From>(From) {
-          with_codec(Type(to), [&]<class To>(To) { fill<From, To>(between[from][to]); });
-        });
+    int from = 0;
+    (fill_all<Codec>(between[from++]), ...);
   }
 };
-constexpr Routes kRoutes;
+
+// In the order of `Type`.
+constexpr Routes<F64, F32, F16, BF16, F8E4M3, F8E5M2, Integer<std::int64_t>, Integer<std::int32_t>,
+                 Integer<std::int16_t>, Integer<std::int8_t>, Integer<std::uint64_t>,
+                 Integer<std::uint32_t>, Integer<std::uint16_t>, Integer<std::uint8_t>>
+    kRoutes;
 
 }  // namespace
 }  // namespace primitives
