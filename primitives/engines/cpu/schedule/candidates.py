@@ -49,7 +49,7 @@ class TileWork:
     def __init__(self, processor: Processor, least_saving: float, choose: Chooser | None) -> None:
         self._vector, self._l1, self._choose = processor.vector, processor.l1, choose
         self._row_block, self._used = processor.figures.row_block, 0
-        #: The cycles that another candidate must be able to save, for the time that it takes to look.
+        #: The cycles that more candidates must be able to save, for the time of a look at them.
         self._least_saving = -math.inf if choose else least_saving
         self._known: dict[Hashable, Pass] = {}
         #: The candidates of each choice, cheapest first.
