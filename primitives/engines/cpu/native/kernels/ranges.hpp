@@ -201,7 +201,7 @@ NOINLINE void scale_by(const Scales& given) {
       scale = scale == infinity ? above / x.largest + below / x.largest : scale;
       scale = as_stored(most == 0 ? splat(1) : scale, x.stored);
       const Floats zero = at_most(below / scale, x.largest) + 0x1.8p23f - 0x1.8p23f;
-      store(x.zeros + i, is_finite & (scale > 0) ? zero : Floats{});
+      store(x.zeros + i, (is_finite & (scale > 0)) ? zero : Floats{});
     }
     if constexpr (R == Rule::floor || R == Rule::ceil) {
       const Ints up = Ints(scale) > 1 << 22 ? Ints(Bits(scale) + 0x7fffff) & kInfinity : Ints{};

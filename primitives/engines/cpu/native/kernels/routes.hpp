@@ -48,7 +48,8 @@ struct Formula {
 
 template <Terms terms, class Convert>
 INLINE void each_row_and_formula(const Block& block, const Affine affine, Convert convert_row) {
-  each_row(block, [&, row = 0](Byte* dst, const Byte* src) mutable LAMBDA {
+  Index row = 0;
+  each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
     convert_row(dst, src, Formula<float, Floats, terms>(affine, row++));
   });
 }
@@ -57,10 +58,9 @@ INLINE void each_row_and_formula(const Block& block, const Affine affine, Conver
 // end, and in a long row so that all but the first start on a line of `wide`, if that is given.
 template <Index Width, Index Size, Index Out, class Step>
 INLINE void cover(Index n, const Byte* wide, const Byte* dst, Step step) {
-  Index i = 0;
-  if (wide && n >= 8 * Width && (i = bytes_to_line(wide) / Size % Width)) step(0);
+  const Index head = wide && n >= 8 * Width ? bytes_to_line(wide) / Size % Width : 0;
 #pragma GCC unroll 1
-  for (; i < n - Width; i += Width) {
+  for (Index i = 0, next = head ? head : Width; i < n - Width; i = next, next += Width) {
     UNROLL for (Index at = 0; at < Width * Out; at += kLine)
         fetch_output(dst, i * Out + at + kFurther);
     step(i);
@@ -73,29 +73,26 @@ void f32_kernel(const Block& block, const Affine& affine) {
   constexpr Index in = sizeof(typename From::Stored), out = sizeof(typename To::Stored);
   constexpr Index wide = in > out ? in : out;
   const Index n = block.n;
-  // Terms that vary are read in whole lines as they lie, and there are three of them.
-  const auto aligned = [](const Byte* src, const Byte* dst) LAMBDA {
-    return terms == Terms::varying ? nullptr : in > out ? src : dst;
-  };
-#ifdef X86
-  if constexpr (requires { To::word(Floats{}); }) {
-    constexpr int vectors = 4 / out;
-    if (n >= vectors * kFloats)
-      return each_row_and_formula<terms>(
-          block, affine, [&](Byte* dst, auto src, auto formula) LAMBDA {
-            cover<vectors * kFloats, wide, out>(n, aligned(src, dst), dst, [&](Index i) LAMBDA {
-              Floats values[vectors];
-              UNROLL for (Index v = 0, at = i; v < vectors; ++v, at += kFloats) values[v] =
-                  formula(From::decode(src + at * in), at);
-              store(dst + i * out, encode_all<To>(values));
-            });
-          });
-  }
-#endif
   each_row_and_formula<terms>(block, affine, [&](Byte* dst, auto src, auto formula) LAMBDA {
-    cover<kFloats, wide, out>(n, aligned(src, dst), dst, [&](Index i) LAMBDA {
-      To::encode(dst + i * out, formula(From::decode(src + i * in), i));
-    });
+    const auto value = [&](Index i) LAMBDA { return formula(From::decode(src + i * in), i); };
+    const auto encode = [&](Index i) LAMBDA { To::encode(dst + i * out, value(i)); };
+    // Terms that vary are read in whole lines as they lie.
+    const Byte* const aligned = terms == Terms::varying ? nullptr : in > out ? src : dst;
+#ifdef X86
+    if constexpr (requires { To::word(Floats{}); }) {
+      constexpr int vectors = 4 / out;
+      if (n >= vectors * kFloats)
+        return cover<vectors * kFloats, wide, out>(n, aligned, dst, [&](Index i) LAMBDA {
+          Floats values[vectors];
+          UNROLL for (int v = 0; v < vectors; ++v) values[v] = value(i + v * kFloats);
+          store(dst + i * out, encode_all<To>(values));
+        });
+#pragma GCC unroll 1
+      for (Index i = 0; i < n; i += kFloats) encode(min(i, n - kFloats));
+      return;
+    }
+#endif
+    cover<kFloats, wide, out>(n, aligned, dst, encode);
   });
 }
 
