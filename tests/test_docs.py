@@ -1,14 +1,12 @@
 """The manual's examples run, and its links lead somewhere."""
 
-import os
 import re
-import subprocess
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
+from tests.cpu.processes import run
 from tests.devices.support import device_engine
 
 ROOT = Path(__file__).parents[1]
@@ -51,10 +49,11 @@ def test_the_examples_run(page, tmp_path):
     # A process of its own, since examples register implementations, set threads and write files.
     script = tmp_path / f"{Path(page).stem}_page.py"
     script.write_text(source)
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    command = [sys.executable, script]
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run(
+        f"import os, runpy; os.chdir({str(tmp_path)!r})",
+        f"runpy.run_path({script.name!r}, run_name='__main__')",
+        PYTHONPATH=str(ROOT),
+    )
 
 
 @pytest.mark.parametrize("page", PAGES)
