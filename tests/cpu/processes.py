@@ -21,8 +21,9 @@ def next_script():
     for request in sys.stdin:
         script, *outputs = json.loads(request)
         if not (child := os.fork()):
-            for descriptor, path in enumerate([os.devnull, *outputs]):
-                os.dup2(os.open(path, os.O_RDWR), descriptor)
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            for descriptor, path in enumerate(outputs, 1):
+                os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
             signal.alarm(600)
             return script
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
@@ -48,9 +49,15 @@ def run(*sources, status=0, **environment):
     # NumPy's own pool would not outlive the fork.
     alike = {"OPENBLAS_NUM_THREADS": "1", "PYTEST_CURRENT_TEST": ""}
     forker = _forker(frozenset((os.environ | alike | environment).items()))
-    with tempfile.NamedTemporaryFile("r") as out, tempfile.NamedTemporaryFile("r") as errors:
-        script = "\n".join(map(textwrap.dedent, sources))
-        print(json.dumps([script, out.name, errors.name]), file=forker.stdin, flush=True)
-        ended, complaint = int(forker.stdout.readline()), errors.read()
+    script = "\n".join(map(textwrap.dedent, sources))
+    with tempfile.TemporaryDirectory() as folder:
+        out, errors = Path(folder, "out"), Path(folder, "errors")
+        os.mkfifo(errors)  # It ends only when the script's own children have ended too.
+        try:
+            print(json.dumps([script, str(out), str(errors)]), file=forker.stdin, flush=True)
+            complaint, ended = errors.read_text(), int(forker.stdout.readline())
+        except BaseException:
+            _forker.cache_clear()  # Its next answer would be for this script.
+            raise
         assert (ended, complaint) == (status, ""), (ended, complaint)
-        return out.read()
+        return out.read_text()

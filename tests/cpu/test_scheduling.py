@@ -203,6 +203,12 @@ def test_a_slow_move_weighs_more_than_its_bytes():
     assert math.prod(group.counts) * group.row_bytes > src.nbytes
 
 
+def test_the_weight_of_the_largest_problems_does_not_overflow():
+    src = MemoryDesc((2**30, 2**31), "u8")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "u8", "ba"))
+    assert "transpose" in kernels(op, Processor("portable"))
+
+
 def test_with_a_crowded_last_level_what_scatters_streams_first():
     server = Processor("portable", 48 << 10, 2 << 20, 300 << 20)
     src = MemoryDesc((2048, 2048), "f32")

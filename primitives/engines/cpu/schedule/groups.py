@@ -23,7 +23,7 @@ from primitives.plan.loops import count, new, split_alike
 
 #: The cycles that a call must be able to save, for a look at more candidates.
 WORTH_A_LOOK = 10_000
-#: The bytes, so that threads share a slow move as they would a larger copy.
+#: What a plain copy moves in a cycle. Threads share a slow move as they would a larger copy.
 _COPIED_PER_CYCLE = 24
 TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(TABLES)
@@ -68,6 +68,7 @@ class Groups:
         self.streaming = self._runs_stream and (
             reach > processor.last_level * 7 // 8 or any(map(scatters, plan.steps))
         )
+        self._per_cycle = _COPIED_PER_CYCLE * (traffic < 1 << 48)  # A weight must fit 64 bits.
         self._tiling = Tiling(processor, traffic, self.streaming)
 
     def add(self, group: LoopGroup, slots: Sequence[int] = _NO_SLOTS) -> None:
@@ -89,7 +90,7 @@ class Groups:
             work = self.new_work(WORTH_A_LOOK * tile / math.prod(counts))
             chain = work.passes([new(TiledNest, (*x[:-1], tile)) for x in nests], self.streaming)
             cycles = sum([found[0].cycles for found in work.choices])
-            weight = 1 + int(_COPIED_PER_CYCLE * cycles / int(tile * width))
+            weight = 1 + int(self._per_cycle * cycles / int(tile * width))
             self.add(LoopGroup(counts, width * weight, tile, self.streaming, chain, work.choices))
 
     def new_work(self, least_saving: float) -> TileWork:

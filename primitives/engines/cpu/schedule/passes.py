@@ -64,12 +64,12 @@ def _sides(tile: list[Loop], width: int) -> tuple[list[Loop], list[Loop], list[L
     rest = sorted(tile, key=_dst, reverse=True)
     ends = {DST: width, SRC: width} if tile[1:] and width in TRANSPOSABLE else {}
     # A loop that would continue both sides goes to the shorter one.
-    while found := [(end, -side, x) for side, end in ends.items() for x in rest if x[side] == end]:
-        _, side, loop = min(found)
-        sides[-side].insert(0, rest.pop(rest.index(loop)))
-        ends[-side] *= loop.size
+    while found := [(side, end, x) for side, end in ends.items() for x in rest if x[side] == end]:
+        side, _, loop = min(found, key=_size)
+        sides[side].insert(0, rest.pop(rest.index(loop)))
+        ends[side] *= loop.size
         if loop is tile[0]:  # The last tile may have fewer rows, so no side goes on beyond them.
-            del ends[-side]
+            del ends[side]
     return sides[SRC], sides[DST], rest
 
 
