@@ -52,6 +52,8 @@ class ExchangeError(BufferError, ValueError):
 
 def is_producer(x: object) -> bool:
     """Whether `x` is a DLPack tensor, or a capsule that may hold one."""
+    if isinstance(x, np.generic):  # NumPy's scalars are numbers, though from 2.6 on they export.
+        return False
     return hasattr(x, "__dlpack__") or type(x).__name__ == "PyCapsule"
 
 

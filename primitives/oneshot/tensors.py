@@ -23,7 +23,11 @@ def needs_primitive(x: object) -> bool:
 
 def as_numpy(x: Any) -> Any:
     """A host's DLPack tensor as an array over the same bytes. NumPy may judge anything else."""
-    if hasattr(x, "__array_function__") or not hasattr(x, "__dlpack__"):
+    if (
+        hasattr(x, "__array_function__")
+        or not hasattr(x, "__dlpack__")
+        or isinstance(x, np.generic)
+    ):
         return x
     if (array := dlpack.host_array(x)) is not None:
         return array

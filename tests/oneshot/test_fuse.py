@@ -242,3 +242,10 @@ def test_threads_may_call_at_once():
 
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(work, range(8)))
+
+
+def test_a_numpy_scalar_is_a_constant_though_it_may_speak_dlpack():
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    head = primitives.fuse(lambda x, n: x[:n].T)
+    for n in np.int64(1), np.int64(2):
+        assert np.array_equal(head(x, n), x[:n].T)
