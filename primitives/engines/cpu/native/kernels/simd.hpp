@@ -99,11 +99,11 @@ INLINE void prefetch(const Byte* base, Index offset) {
 constexpr Index kNextLine = 2 * kLine - 1, kFurther = 8 * kLine;
 
 // Vectors of 16 bytes take so long over a line that this would only add to their work. So it would
-// along one row on AMD's cores, which foresee those stores.
-template <bool ManyRows = false>
+// on AMD's cores, except for a fold's `LongRows`.
+template <bool LongRows = false>
 INLINE void fetch_output([[maybe_unused]] const Byte* to, [[maybe_unused]] Index ahead) {
 #if defined(__AVX2__)
-  if (ManyRows || !__builtin_cpu_is("amd")) prefetch<1>(to, ahead);
+  if (LongRows || !__builtin_cpu_is("amd")) prefetch<1>(to, ahead);
 #endif
 }
 

@@ -108,7 +108,8 @@ INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
                                       LAMBDA { return load<V>(src + j * E + src_rows[i + r]); },
                                   [&](int r, V v) LAMBDA {
                                     Byte* const to = dst + i * E + dst_rows[j + r];
-                                    width < W ? store(to, v) : store_ahead<kNextLine>(to, v);
+                                    if (width == W) fetch_output(to, kNextLine);
+                                    store(to, v);
                                   });
 }
 
