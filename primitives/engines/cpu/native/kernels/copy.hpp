@@ -165,9 +165,8 @@ INLINE void each_short_row(Block b, Move move_row) {
   for (; b.rows > 0; --b.rows, b.src += b.src_stride, b.dst += b.dst_stride) move_row(b.dst, b.src);
 }
 
-template <bool Streaming>
 INLINE void join_rows(const Block block) {
-  LineWriter<Streaming> writer(block.dst, block.n);
+  LineWriter<false> writer(block.dst, block.n);
   for (Index row = 0; row < block.rows; ++row)
     writer.append(block.src + row * block.src_stride, block.n);
   writer.flush();
@@ -231,13 +230,14 @@ INLINE void copy_rows(const Block block) {
     const Block rest = evens ? pack_evens(block) : spill_rows(block);
     // A shorter run has too little to do for a prefetch of its own.
     const Index ahead = 16 * block.dst_stride + n - 1;
+    const bool fetches = fetches_output();
     return with_move(n, [&](auto move) LAMBDA {
-      if (n < 16) return each_short_row(rest, move);
-      each_row(rest, [=](Byte* dst, const Byte* src)
-                         LAMBDA { fetch_output(dst, ahead), move(dst, src); });
+      if (n < 16 || !fetches) return each_short_row(rest, move);
+      each_row(rest,
+               [=](Byte* dst, const Byte* src) LAMBDA { prefetch<1>(dst, ahead), move(dst, src); });
     });
   }
-  if (block.dst_stride == n && n < 4 * kLongRun) return join_rows<false>(block);
+  if (block.dst_stride == n && n < 4 * kLongRun) return join_rows(block);
   each_row(block, [n](Byte* dst, const Byte* src) { copy_run(dst, src, n); });
 }
 
@@ -279,11 +279,6 @@ void copy_places(const Block& block, const Place* places, Index count, bool spil
     each_place(src, [&](Index, const Byte* from) LAMBDA { writer.append(from, n); });
     writer.flush();
   });
-}
-
-void stream(const Block& block) {
-  if (block.dst_stride == block.n && block.rows > 1) return join_rows<true>(block);
-  each_row(block, [n = block.n](Byte* dst, const Byte* src) { stream_run(dst, src, n); });
 }
 
 }  // namespace

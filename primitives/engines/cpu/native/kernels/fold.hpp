@@ -27,6 +27,7 @@ void fold_as(const Transposition& given) {
       for (Index b = 0, to = column * F + row * itemsize; b < itemsize; ++b, ++from, ++to)
         order[Gathers ? from : to] = Gathers ? to : from;
   const __m512i picks = load<__m512i>(order);
+  const bool fetches = fetches_output();
   const auto bytes = [](Index n) { return _bzhi_u64(~0ull, n < 0 ? 0 : n); };
   const __mmask64 long_mask = bytes(height * itemsize);
   std::uint64_t short_masks[vectors];
@@ -67,11 +68,12 @@ void fold_as(const Transposition& given) {
       if constexpr (Gathers) {
         const __m512i x = _mm512_permutexvar_epi8(picks, __m512i(value));
         each_short(dst, row, v, [&](Index at, __mmask64 mask) LAMBDA {
-          whole ? store_ahead(dst + at, x) : _mm512_mask_storeu_epi8(dst + at, mask, x);
+          whole ? store_ahead(dst + at, x, fetches, kFurther)
+                : _mm512_mask_storeu_epi8(dst + at, mask, x);
         });
       } else if (v < columns) {
         Byte* to = dst + long_rows.offsets[v] + row * itemsize;
-        whole ? store_ahead<kNextLine>(to, value)
+        whole ? store_ahead(to, value, true, kNextLine)
               : _mm512_mask_storeu_epi8(to, long_mask, __m512i(value));
       }
     };

@@ -33,6 +33,19 @@ struct HeldLines {
   alignas(kLine) Byte heads[kSlots][kLine], tails[kSlots][kLine];
 };
 
+// The lines that the next tile will read. A stream fetches them as it goes, since a tile's reads
+// and its writes would otherwise take turns.
+struct Lookahead {
+  // Addresses are mere numbers here, since a fetch never faults.
+  struct Span {
+    std::uintptr_t at, end;
+  };
+  static constexpr Index kUnit = 1 << 16;
+  Span span;
+  const Span *next, *last;
+  Index pace, owed;  // in lines times kUnit: for each byte that streams, and so far
+};
+
 // The simple concat's tables. Runs have no type, so `nelems` and the strides count bytes.
 struct RunTables {
   const Byte* const* iptrs;
@@ -254,9 +267,9 @@ struct Kernels {
   // but the last may be read and written at twice its length.
   void (*copy_places)(const Block&, const Place*, Index count, bool spills);
   // A copy whose stores bypass the cache. `fence` must follow before another thread reads them.
-  void (*stream)(const Block&);
+  void (*stream)(const Block&, Lookahead&);
   // The same from the staging buffer, in whole lines alone. `release` must follow, and fences.
-  void (*stream_held)(const Block&, HeldLines&, Index slot);
+  void (*stream_held)(const Block&, HeldLines&, Index slot, Lookahead&);
   void (*release)(HeldLines&);
   void (*fence)();
   void (*transpose)(const Transposition&);

@@ -49,7 +49,7 @@ NOINLINE void fold_strip_as(const Strip& given) {
           store(short_at(k / n, k % n), lane_of(v[k % n], k / n));
     } else {
       UNROLL for (int k = 0; k < n; ++k) if (k < s.columns)
-          store_ahead<kNextLine>(s.longs + long_rows[k], v[k]);
+          store_ahead(s.longs + long_rows[k], v[k], kVector > kLane, kNextLine);
     }
   }
 }

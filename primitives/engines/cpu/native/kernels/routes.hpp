@@ -59,10 +59,11 @@ INLINE void each_row_and_formula(const Block& block, const Affine affine, Conver
 template <Index Width, Index Size, Index Out, class Step>
 INLINE void cover(Index n, const Byte* wide, const Byte* dst, Step step) {
   const Index head = wide && n >= 8 * Width ? bytes_to_line(wide) / Size % Width : 0;
+  const bool fetches = fetches_output();
 #pragma GCC unroll 1
   for (Index i = 0, next = head ? head : Width; i < n - Width; i = next, next += Width) {
-    UNROLL for (Index at = 0; at < Width * Out; at += kLine)
-        fetch_output(dst, i * Out + at + kFurther);
+    UNROLL for (Index at = 0; fetches && at < Width * Out; at += kLine)
+        prefetch<1>(dst, i * Out + at + kFurther);
     step(i);
   }
   step(n - Width);

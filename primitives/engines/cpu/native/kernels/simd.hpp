@@ -99,17 +99,19 @@ INLINE void prefetch(const Byte* base, Index offset) {
 constexpr Index kNextLine = 2 * kLine - 1, kFurther = 8 * kLine;
 
 // Vectors of 16 bytes take so long over a line that this would only add to their work. So it would
-// on AMD's cores, except for a fold's `LongRows`.
-template <bool LongRows = false>
-INLINE void fetch_output([[maybe_unused]] const Byte* to, [[maybe_unused]] Index ahead) {
+// on AMD's cores, except in a fold's long rows. Ask before a loop: any store might change the
+// answer.
+INLINE bool fetches_output() {
 #if defined(__AVX2__)
-  if (LongRows || !__builtin_cpu_is("amd")) prefetch<1>(to, ahead);
+  return !__builtin_cpu_is("amd");
+#else
+  return false;
 #endif
 }
 
-template <Index Ahead = kFurther, class V>
-INLINE void store_ahead(Byte* to, V value) {
-  fetch_output<Ahead == kNextLine>(to, Ahead);
+template <class V>
+INLINE void store_ahead(Byte* to, V value, bool fetches, Index ahead) {
+  if (fetches) prefetch<1>(to, ahead);
   store(to, value);
 }
 

@@ -10,6 +10,30 @@
 namespace primitives {
 namespace {
 
+INLINE void fetch(Lookahead& ahead, Index streamed) {
+  for (ahead.owed += streamed * ahead.pace; ahead.owed > 0; ahead.owed -= Lookahead::kUnit) {
+    if (ahead.span.at >= ahead.span.end) {
+      if (ahead.next == ahead.last) return;
+      ahead.span = *ahead.next++;
+    }
+    prefetch(nullptr, ahead.span.at), ahead.span.at += kLine;
+  }
+}
+
+void stream(const Block& block, Lookahead& given) {
+  Lookahead ahead = given;
+  const Index n = block.n;
+  if (block.dst_stride == n && block.rows > 1) {
+    LineWriter<true> writer(block.dst, n);
+    each_row(block, [&](Byte*, const Byte* src) LAMBDA { fetch(ahead, n), writer.append(src, n); });
+    writer.flush();
+  } else {
+    each_row(block,
+             [&](Byte* dst, const Byte* src) LAMBDA { fetch(ahead, n), stream_run(dst, src, n); });
+  }
+  given = ahead;
+}
+
 // Passes `put` the first `n` bytes of one line, followed by the others of a second.
 template <class Put>
 INLINE void splice(const Byte* first, Index n, const Byte* second, Put put) {
@@ -51,38 +75,45 @@ void release_all(HeldLines& held) {
   fence();
 }
 
-NOINLINE void stream_any_row(Byte* dst, const Byte* src, Index n, HeldLines& held, Index slot) {
+// Takes any row as far as its first line's end. Returns whether there is more of it.
+NOINLINE bool start_row(Byte* dst, const Byte* src, Index n, HeldLines& held, Index slot) {
   const Index before = within_line(dst), end = before + n;
   const bool continues = held.ends[slot] == dst;
   if (!continues) release(held, slot);
-  if (end < kLine && !continues) return copy_run(dst, src, n);
-  Byte *const line = dst - before, *const tail = held.tails[slot];
+  if (end < kLine && !continues) return copy_run(dst, src, n), false;
+  Byte* const tail = held.tails[slot];
   held.ends[slot] = dst + n, src -= before;
-  if (end < kLine)
-    return splice(tail, before, src, [=](int k, Vec<Byte> x) LAMBDA { store(tail + k, x); });
-  if (continues || !before) {
-    stream_spliced(line, tail, before, src);
+  if (end < kLine) {
+    splice(tail, before, src, [=](int k, Vec<Byte> x) LAMBDA { store(tail + k, x); });
+  } else if (continues || !before) {
+    stream_spliced(dst - before, tail, before, src);
   } else {
     move<kLine, kLine>(held.heads[slot], src), held.starts[slot] = dst;
   }
-  Index at = kLine;
-  for (; at + kLine <= end; at += kLine) stream_line(line + at, src + at);
-  move<kLine, kLine>(tail, src + at);
+  return end >= kLine;
 }
 
 // Row `k` has the slot `first + k`. Most continue the one before them there.
-void stream_held(const Block& block, HeldLines& held, Index first) {
+void stream_held(const Block& block, HeldLines& held, Index first, Lookahead& given) {
+  Lookahead ahead = given;
   const Index n = block.n, end = min(first + block.rows, HeldLines::kSlots);
   if (held.used < end) held.used = end;
   each_row(block, [&, n](Byte* dst, const Byte* src) LAMBDA {
     const Index slot = first++ & (HeldLines::kSlots - 1), before = within_line(dst);
-    if (held.ends[slot] != dst || n < kLine) return stream_any_row(dst, src, n, held, slot);
-    held.ends[slot] = dst + n, dst -= before, src -= before;
-    stream_spliced(dst, held.tails[slot], before, src);
+    if (held.ends[slot] == dst && n >= kLine) {
+      held.ends[slot] = dst + n;
+      stream_spliced(dst - before, held.tails[slot], before, src - before);
+    } else if (!start_row(dst, src, n, held, slot)) {
+      return fetch(ahead, n);
+    }
     const Index whole = (before + n) & -kLine;
-    for (Index at = kLine; at != whole; at += kLine) stream_line(dst + at, src + at);
+    dst -= before, src -= before;
+    for (Index at = kLine; at != whole; at += kLine)
+      fetch(ahead, kLine), stream_line(dst + at, src + at);
+    fetch(ahead, n + kLine - whole);
     move<kLine, kLine>(held.tails[slot], src + whole);
   });
+  given = ahead;
 }
 
 }  // namespace

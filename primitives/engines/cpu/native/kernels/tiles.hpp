@@ -93,7 +93,7 @@ INLINE void transpose_vectors(Get get, Put put) {
 }
 
 // W / E rows of W bytes on either side, in as many vector tiles as that takes.
-template <int E, int W>
+template <int E, int W, bool Fetches>
 INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
                            const Index* dst_rows) {
   constexpr int width = min(W, kVector), n = width / E;
@@ -104,13 +104,10 @@ INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
   for (int j = 0; j < W / E; j += n)
 #pragma GCC unroll 1
     for (int i = 0; i < W / E; i += n)
-      transpose_vectors<E, width>([&](int r)
-                                      LAMBDA { return load<V>(src + j * E + src_rows[i + r]); },
-                                  [&](int r, V v) LAMBDA {
-                                    Byte* const to = dst + i * E + dst_rows[j + r];
-                                    if (width == W) fetch_output(to, kNextLine);
-                                    store(to, v);
-                                  });
+      transpose_vectors<E, width>(
+          [&](int r) LAMBDA { return load<V>(src + j * E + src_rows[i + r]); },
+          [&](int r, V v)
+              LAMBDA { store_ahead(dst + i * E + dst_rows[j + r], v, Fetches, kNextLine); });
 }
 
 // One side's place in a strip of tiles, and its steps from one tile to the next.
@@ -127,11 +124,14 @@ INLINE Cursor cursor(const Rows& rows, Index at, bool crosses) {
   return crosses ? Cursor{table, n * rows.stride, rows.stride ? 0 : n} : Cursor{table, W, 0};
 }
 
-template <int E, int W>
+template <int E, int W, bool Fetches = false>
 NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out, Index count) {
+  if constexpr (!Fetches && W <= kVector && kVector > 16) {
+    if (fetches_output()) return transpose_strip<E, W, true>(src, dst, in, out, count);
+  }
   for (; count--;
        src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step)
-    transpose_tile<E, W>(src, in.rows, dst, out.rows);
+    transpose_tile<E, W, Fetches>(src, in.rows, dst, out.rows);
 }
 
 }  // namespace

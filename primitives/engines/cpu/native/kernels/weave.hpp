@@ -52,6 +52,7 @@ NOINLINE void weave(const Lane& lane) {
     steps[w] = lane.src_steps[w];
   }
   const Index dst_step = lane.dst_step, stored = lane.stored;
+  const bool fetches = fetches_output();
   const auto walk = [&](auto put) LAMBDA {
     for (Index b = 0; b < lane.batch.size; ++b) {
       const Byte* srcs[Windows];
@@ -61,7 +62,7 @@ NOINLINE void weave(const Lane& lane) {
         Vec<Byte> sum{};
         UNROLL for (int w = 0; w < Windows; ++w) sum = pickers[w].add(sum, srcs[w]),
                                                  srcs[w] += steps[w];
-        fetch_output(dst, 8 * dst_step);
+        if (fetches) prefetch<1>(dst, 8 * dst_step);
         put(dst, sum);
       }
     }

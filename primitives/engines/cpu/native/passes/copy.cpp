@@ -10,10 +10,14 @@ class CopyPass : public InnerTilePass {
  public:
   CopyPass(LoopGroup& group, const Run& run, const InnerTile& inner, Index listed, bool streaming)
       : InnerTilePass(group, run, inner, run.nbytes),
-        kernel_(streaming ? group.kernels.stream : group.kernels.copy),
+        streaming_(streaming),
         whole_(inner_.merged(group.tile, {run.nbytes, 1, 1, 0, 0}), listed),
         last_(inner_.merged(group.last_tile(), {run.nbytes, 1, 1, 0, 0}), listed) {
-    if (!streaming || run.src != kStaging) return;
+    if (!streaming) return;
+    Index nbytes = run.nbytes;
+    for (const Loop& loop : inner_.loops) nbytes = bounded(__int128(nbytes) * loop.size);
+    group.streamed = std::min(group.streamed + nbytes, kStagingBytes), group.uses_staging = true;
+    if (run.src != kStaging) return;
     first_slot_ = group.held_rows, slots_ = 1;
     for (const Loop& loop : whole_.loops)
       slots_ = std::min(slots_ * std::min(loop.size, kSlots), kSlots);
@@ -29,9 +33,10 @@ class CopyPass : public InnerTilePass {
          [&, n = n, spills = spills, places = &places](const Position& at) {
            const Block block{at.src, at.dst, n, rows.size, rows.src, rows.dst};
            if (held)
-             return tile.group.kernels.stream_held(block, *held,
-                                                   std::exchange(slot, slot + rows.size));
-           if (places->size() == 1) return kernel_(block);
+             return tile.group.kernels.stream_held(
+                 block, *held, std::exchange(slot, slot + rows.size), *tile.ahead);
+           if (streaming_) return tile.group.kernels.stream(block, *tile.ahead);
+           if (places->size() == 1) return tile.group.kernels.copy(block);
            tile.group.kernels.copy_places(block, places->data(), places->size(), spills);
          });
   }
@@ -89,7 +94,7 @@ class CopyPass : public InnerTilePass {
     }
   };
 
-  void (*const kernel_)(const Block&);
+  const bool streaming_;
   const Walk whole_, last_;
   Index first_slot_ = 0, slots_ = 0;  // of the held lines
 };

@@ -15,6 +15,7 @@ namespace {
 // Weaves and streams load past either end of the staging buffer, and stay within this.
 struct ThreadBuffers {
   HeldLines held;
+  Lookahead::Span upcoming[4096];
   alignas(4096) Byte staging[kStagingBytes + 4096];
 };
 
@@ -116,6 +117,8 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
   const Index row_bytes = bounded(__int128(starts.back()) + run.nbytes);
   bounded(__int128(rows_) * row_bytes);
 
+  if (streaming && tile && !indexing && run.src >= 0 && halves != &Loop::src)
+    footprints_.add(ends.size(), run.src, run.src_offset, src_bytes, ins, inner);
   uses_staging |= run.src == kStaging || run.dst == kStaging;
   ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});
   nelems.push_back(run.nbytes);
@@ -168,12 +171,16 @@ void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Inde
     at.index[last] = begin % tiles * tile;
     for (Index d = last, outer = begin / tiles; d--; outer /= counts[d])
       at.index[d] = outer % counts[d];
-    for (Index unit = begin; unit < end; ++unit) {
-      at.rows = std::min(tile, rows - at.index[last]);
+    at.rows = std::min(tile, rows - at.index[last]);
+    Lookahead ahead{};
+    Tile next = at;
+    at.ahead = &ahead;
+    for (Index unit = begin; unit < end; ++unit, at.advance()) {
+      if (streamed) {
+        next.advance();
+        ahead = footprints_.lookahead(next, streamed * at.rows, buffers()->upcoming);
+      }
       for (const auto& pass : passes_) indexing ? pass->run_indexed(at) : pass->run(at);
-      if ((at.index[last] += tile) < rows) continue;
-      at.index[last] = 0;
-      for (int d = last; d-- && ++at.index[d] == counts[d];) at.index[d] = 0;
     }
   }
   if (streaming) kernels.fence();

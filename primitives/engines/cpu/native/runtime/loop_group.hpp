@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "few.hpp"
+#include "footprints.hpp"
 #include "indexing.hpp"
 #include "kernels/kernels.hpp"
 
@@ -67,7 +68,11 @@ struct Tile {
   Byte* staging;
   Index index[kMaxLoops];  // in the shared loops, of the tile's first row
   Index rows;
-  Index shifts[4] = {};  // what one index adds, by the walks of an `Indexing`
+  Index shifts[4] = {};        // what one index adds, by the walks of an `Indexing`
+  Lookahead* ahead = nullptr;  // in a streaming loop group
+
+  // Becomes the next tile, or after the last one the first.
+  void advance();
 
   const Byte* src(Index run) const;
   Byte* dst(Index run) const;
@@ -113,6 +118,7 @@ class LoopGroup {
   Few<Index> counts;
   Index tile, cost;
   bool streaming;
+  Index streamed = 0;   // the bytes that stream, for each row
   Index held_rows = 0;  // those of a tile that stream from the staging buffer
   Few<Ends, 3> ends;
   Few<Index> nelems, istrides, ostrides, starts{0};
@@ -122,8 +128,18 @@ class LoopGroup {
 
  private:
   std::vector<std::unique_ptr<Pass>> passes_;
+  Footprints footprints_;
   Index rows_ = 1;
 };
+
+inline void Tile::advance() {
+  const int last = tables.depth - 1;
+  if ((index[last] += group.tile) >= group.counts[last]) {
+    index[last] = 0;
+    for (int d = last; d-- && ++index[d] == group.counts[d];) index[d] = 0;
+  }
+  rows = std::min(group.tile, group.counts[last] - index[last]);
+}
 
 inline const Byte* Tile::src(Index run) const {
   const LoopGroup::Ends& ends = group.ends[run];
