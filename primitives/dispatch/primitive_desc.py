@@ -152,11 +152,12 @@ class PrimitiveDesc(abc.ABC):
             for name, takes in ("it", self.takes), (f"engine {engine.name!r}", engine.takes):
                 if "saturate" not in takes:
                     raise Unimplemented(f"{name} does not take saturate=True")
-        if low_bit := sorted(map(str, problem.dtypes.intersection(CARRIERS))):
-            engine._require_low_bit(low_bit[0])
+        if not problem.dtypes.isdisjoint(CARRIERS):
+            low_bit = min(map(str, problem.dtypes.intersection(CARRIERS)))
+            engine._require_low_bit(low_bit)
             # To an implementation, e8m0 that only moves is a byte like any other.
             if "low_bit" not in self.takes and (problem.is_packed or problem.arithmetic):
-                raise Unimplemented(f"it does not take {low_bit[0]}")
+                raise Unimplemented(f"it does not take {low_bit}")
 
     @property
     def _free_dims(self) -> tuple[Ints, Ints]:

@@ -9,7 +9,7 @@ from primitives.dispatch.operation import OpDesc, trusted
 from primitives.ops.impl.general import General
 from primitives.problem.placements import Placement
 from primitives.problem.runtime_dims import Tie, alike
-from primitives.problem.validation import read_descs, require_dims
+from primitives.problem.validation import read_descs, require_dims, require_writable
 
 
 @trusted
@@ -31,9 +31,10 @@ class ReorderDesc(OpDesc):
         src_quant: Quantization | None = None,
         dst_quant: Quantization | None = None,
     ) -> None:
-        (src,), (dst,) = read_descs("source", [src]), read_descs("destination", [dst])
+        srcs, dsts = read_descs("source", [src]), read_descs("destination", [dst])
         require_dims("dst", dst.dims, "src", src.dims)
-        self.describe([src], [dst], src_quant=src_quant, dst_quant=dst_quant)
+        require_writable("the destination", dst)
+        self._pose(srcs, dsts, src_quant, dst_quant, {}, ())
 
     def placements(self) -> Iterator[Placement]:
         dims = self.srcs[0].dims

@@ -72,8 +72,11 @@ def lower_fill(
 
 def lower_padding(dst: MemoryDesc, *, dst_index: int = 0) -> list[Nest]:
     """The nests that zero the padding of `dst`, each byte once."""
-    nests, dims, padded, zero = [], dst.dims, dst.padded_dims, bytes(dst.dtype.itemsize)
-    for dim in range(len(dims)) if dims != padded else ():
+    dims, padded = dst.dims, dst.padded_dims
+    if dims == padded:
+        return []
+    nests, zero = [], bytes(dst.dtype.itemsize)
+    for dim in [dim for dim in range(len(dims)) if padded[dim] != dims[dim]]:
         box = (*dims[:dim], padded[dim] - dims[dim], *padded[dim + 1 :])
         start = tuple([n * (d == dim) for d, n in enumerate(dims)])
         nests += lower_fill(dst, box, start, zero, dst_index=dst_index)
@@ -93,11 +96,19 @@ def _lower(
     if 0 in dims:
         return []
     # Each partial nest is its two offsets, the columns of its two scales, and its loops.
-    nests: list[tuple[int, int, int, int, tuple[Loop, ...]]]
-    nests = [(0, 0, seed.src_scale, seed.dst_scale, ())]
+    nests: list[tuple[int, int, int, int, tuple[Loop, ...]]] = [(0, 0, 0, 0, ())]
+    # What all of them have, from the dims that no block cuts.
+    src_offset, dst_offset, src_scale, dst_scale, uncut = 0, 0, seed.src_scale, seed.dst_scale, []
     for dim, (n, s, d) in enumerate(zip(dims, src_start, dst_start, strict=True)):
         ins, outs = byte_digits(src, dim) if src else _NO_SOURCE, byte_digits(dst, dim)
-        src_scaled, dst_scaled = dim == src_axis, dim == dst_axis
+        src_scaled, dst_scaled = int(dim == src_axis), int(dim == dst_axis)
+        if len(ins) == len(outs) == 1:
+            a, b = ins[0][1], outs[0][1]
+            uncut.append(new(Loop, (n, a, b, src_scaled, dst_scaled)))
+            if s or d:
+                src_offset, dst_offset = src_offset + s * a, dst_offset + d * b
+                src_scale, dst_scale = src_scale + s * src_scaled, dst_scale + d * dst_scaled
+            continue
         grown = []
         for first, steps in cut(0, n, ins, s, outs, d):
             loops = tuple(
@@ -113,16 +124,18 @@ def _lower(
                     f"{MAX_NESTS} pieces"
                 )
         nests = grown
-    return [
-        normalise(Nest(seed.action, seed.src, seed.dst, a, b, loops, p, q, seed.value))
-        for a, b, p, q, loops in nests
-    ]
+    action, i, j, *_, value = seed
+    found = []
+    for a, b, p, q, loops in nests:
+        starts = src_offset + a, dst_offset + b, (*uncut, *loops), src_scale + p, dst_scale + q
+        found.append(normalise(new(Nest, (action, i, j, *starts, value))))
+    return found
 
 
 def byte_digits(desc: MemoryDesc, dim: int) -> Digits:
     """The digits of a dim, with strides in bytes, less any that just continues the one below."""
     itemsize = desc.dtype.itemsize
-    if not desc.inner_blocks:
+    if desc.outer_dims[dim] == desc.padded_dims[dim]:
         return ((1, desc.strides[dim] * itemsize),)
     kept: list[tuple[int, int]] = []
     for weight, stride in digits(dim, desc.strides[dim], desc.inner_blocks):

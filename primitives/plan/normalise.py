@@ -27,18 +27,21 @@ def normalise(nest: Nest) -> Nest:
             loop = Loop(loop.size, -loop.src, -loop.dst, -loop.src_scale, -loop.dst_scale)
         kept.append(loop)
     kept.sort(key=_by_dst_stride, reverse=True)
-    return Nest(action, src, dst, src_offset, dst_offset, merge(kept), src_scale, dst_scale, value)
+    fields = action, src, dst, src_offset, dst_offset, merge(kept), src_scale, dst_scale, value
+    return tuple.__new__(Nest, fields)
 
 
 def merge(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     """Each loop that just continues its inner neighbour, folded into that neighbour."""
     merged: list[Loop] = []
+    outer = None
     for loop in loops:
         n, src, dst, src_scale, dst_scale = loop
-        if merged and merged[-1][1:] == (n * src, n * dst, n * src_scale, n * dst_scale):
-            merged[-1] = Loop(merged[-1].size * n, src, dst, src_scale, dst_scale)
-        else:
-            merged.append(loop)
+        # Most differ in the first stride, which is quicker to see.
+        continues = outer and outer.src == n * src and outer.dst == n * dst
+        if outer and continues and outer[3:] == (n * src_scale, n * dst_scale):
+            loop = Loop(merged.pop().size * n, src, dst, src_scale, dst_scale)
+        merged.append(outer := loop)
     return tuple(merged)
 
 

@@ -21,7 +21,7 @@ Builder = native.Builder
 REFUSALS = ValueError, TypeError, IndexError, MemoryError
 EXTREMES = (0, 1, -1, -2, -3, 64, 1 << 20, 1 << 31, 1 << 40, (1 << 63) - 1, -1 << 63, 1 << 64)
 MUTANTS = 30
-_MOVES = "runs", "row_blocks", "copy", "convert", "transpose", "weave"
+_MOVES = "runs", "row_blocks", "copy", "convert", "transpose", "columns", "weave"
 
 
 def record(plan, processor):

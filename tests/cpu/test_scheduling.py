@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from memory import MemoryDesc, Quantization
-from primitives import ReorderDesc, SplitDesc
+from primitives import ConcatDesc, ReorderDesc, SplitDesc
 from primitives.engines.cpu.engine import CpuEngine
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.testing.arena import Arena
@@ -196,6 +196,51 @@ def test_a_lone_zero_point_among_many_scales_counts(dims, axis, dtype, isa):
     assert np.array_equal(op.init(ENGINES[isa][0]).build().execute(x), expected)
 
 
+def transposed(candidates):
+    return next((x for x in candidates if "transpose" in str(x)), candidates[0])
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("step", [1, 2, -1])
+@pytest.mark.parametrize("rows", [515, 2051])
+@pytest.mark.parametrize("widths", [[1, 2, 1, 3] * 5, [2, 6] * 3, [1, 15, 7] * 30, [1] * 513])
+def test_columns_of_unequal_widths_go_through_one_transpose(widths, rows, step, isa):
+    engine = CpuEngine(processor=Processor(isa), choose=transposed)
+    rng = np.random.default_rng(0)
+    parts = [rng.integers(0, 256, (rows * abs(step), n), np.uint8)[::step] for n in widths]
+    descs = list(map(MemoryDesc.from_array, parts))
+    whole = MemoryDesc((rows, sum(widths)), "u8")
+    joining, parting = ConcatDesc(descs, 1, whole), SplitDesc(whole, 1, descs)
+    for op in joining, parting:
+        assert op.init(engine).build().kernel.describe()[0].startswith("transpose")
+    expected = np.concatenate(parts, 1)
+    assert np.array_equal(joining.init(engine).build().execute(parts), expected)
+    parting.init(engine).build().execute(~expected, parts)
+    assert np.array_equal(np.concatenate(parts, 1), ~expected)
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("widths", [(5, 1, 9, 2, 3), (17, 14, 3), (3, 1, 1), (9, 7)])
+def test_a_run_spills_only_onto_one_that_comes_later(widths, isa):
+    rng = np.random.default_rng(0)
+    parts = [rng.integers(1, 256, (200, n), np.uint8) for n in widths]
+    room = np.zeros((200, 64), np.uint8)
+    out = room[:, : sum(widths)]
+    op = ConcatDesc(list(map(MemoryDesc.from_array, parts)), 1, MemoryDesc.from_array(out))
+    pd = op.init(ENGINES[isa][0])
+    assert "kernel 0: runs, over 200 rows in tiles" in pd.explain()
+    pd.build().execute(parts, out)
+    assert np.array_equal(out, np.concatenate(parts, 1))
+    assert np.count_nonzero(room) == out.size
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_rows_that_crowd_a_set_are_written_by_way_of_the_staging_buffer(isa):
+    src = MemoryDesc((32768, 192), "u8")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "u8", "ba"))
+    assert re.match(r"transpose[a-z ]*, copy", kernels(op, Processor(isa)))
+
+
 def test_a_slow_move_weighs_more_than_its_bytes():
     src = MemoryDesc((512, 512), "u8")
     op = ReorderDesc(src, MemoryDesc(src.dims, "u8", "ba"))
@@ -209,11 +254,10 @@ def test_the_weight_of_the_largest_problems_does_not_overflow():
     assert "transpose" in kernels(op, Processor("portable"))
 
 
-def test_with_a_crowded_last_level_what_scatters_streams_first():
+def test_a_crowded_last_level_is_bypassed_sooner():
     server = Processor("portable", 48 << 10, 2 << 20, 300 << 20)
     src = MemoryDesc((2048, 2048), "f32")
-    turned, cast = (ReorderDesc(src, MemoryDesc(src.dims, *x)) for x in [("f32", "ba"), ("s32",)])
-    assert "stream" in kernels(turned, server)
-    assert "streaming runs" in kernels(ReorderDesc(src, src), server)
-    assert "stream" not in kernels(cast, server)
-    assert "stream" not in kernels(turned, server._replace(last_level=48 << 20))
+    for dst in ("f32", "ab"), ("f32", "ba"), ("s32", "ab"):
+        op = ReorderDesc(src, MemoryDesc(src.dims, *dst))
+        assert "stream" in kernels(op, server)
+        assert "stream" not in kernels(op, server._replace(last_level=48 << 20))

@@ -73,7 +73,16 @@ class Builder:
     def transpose(
         self, run: Run, loops: Sequence[Loop], rows_at: int, along: int, across: int, method: int, /
     ) -> None: ...
-    def columns(self, runs: Sequence[Run], gathers: bool, method: int, /) -> None: ...
+    def columns(
+        self,
+        runs: Sequence[Run],
+        gathers: bool,
+        method: int,
+        itemsize: int,
+        start: int,
+        pitch: int,
+        /,
+    ) -> None: ...
     def weave(
         self, runs: Sequence[Run], loops: Sequence[Loop], rows_at: int, depth: int, period: int, /
     ) -> None: ...

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from primitives.engines.cpu.schedule.processor import LINE
-
-#: Loops on one side, each a stride and a size.
-Rows: TypeAlias = list[tuple[int, int]]
+from primitives.plan import Loop
+from primitives.plan.loops import new
 
 #: L1 has so many ways, and addresses that are a multiple of a page apart share a set.
 WAYS, PAGE = 8, 4096
@@ -18,6 +17,7 @@ WAYS, PAGE = 8, 4096
 class Cost(NamedTuple):
     """The first touch of the tensors' own lines is left out, since every candidate has it."""
 
+    cycles: float = 0
     #: Lines that are touched again, or in the staging buffer. In L2 those count twice.
     lines: float = 0
     #: Loads and stores.
@@ -28,25 +28,25 @@ class Cost(NamedTuple):
     #: Accesses that miss L1, because too many rows that are in use at once share their sets.
     conflicts: float = 0
 
-    @property
-    def cycles(self) -> float:
-        """The one cost function."""
-        lines, moves, shuffles, calls, conflicts = self
-        return 0.6 * (lines + moves) + 0.4 * shuffles + 70 * calls + 5 * conflicts
-
     def __str__(self) -> str:
         terms = [f"{n:.0f} {name}" for name, n in zip(self._fields, self, strict=True) if n >= 0.5]
-        return f"{self.cycles:.0f} cycles ({', '.join(terms)})"
+        return f"{self.cycles:.0f} cycles ({', '.join(terms[1:])})"
+
+
+def priced(lines: float, moves: float, shuffles: float, calls: float, conflicts: float = 0) -> Cost:
+    """The one cost function."""
+    cycles = 0.6 * (lines + moves) + 0.3 * shuffles + 100 * calls + 10 * conflicts
+    return new(Cost, (cycles, lines, moves, shuffles, calls, conflicts))
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    return Cost(*map(sum, zip(*costs, strict=True)))
+    return new(Cost, map(sum, zip(*costs, strict=True)))
 
 
-def windows(rows: Rows, width: int, window: int) -> int:
-    """How many loads of `window` bytes cover the rows, which have `width` bytes."""
+def windows(rows: list[tuple[int, int]], width: int, window: int) -> int:
+    """How many loads of `window` bytes cover runs of `width`, under these strides and sizes."""
     clusters = 1
-    for stride, size in sorted([(abs(stride), size) for stride, size in rows]):
+    for stride, size in sorted(rows):
         if stride <= width or (stride < window and clusters == 1 and 2 * width <= window):
             width += (size - 1) * stride
         else:
@@ -54,13 +54,14 @@ def windows(rows: Rows, width: int, window: int) -> int:
     return clusters * -(-width // window)
 
 
-def overflow(rows: Rows, most: int = 1 << 30) -> float:
-    """The share of the first `most` rows that L1 cannot hold at once."""
+def overflow(loops: Sequence[Loop], side: int, most: int = 1 << 30) -> float:
+    """The share of the first `most` rows on one side that L1 cannot hold at once."""
     lines = sets = 1
-    for stride, whole in reversed(rows):
-        size, most = min(whole, most), -(-most // whole)
-        if abs(stride) >= LINE:
+    for loop in reversed(loops):
+        stride, size = loop[side], loop.size if loop.size < most else most
+        most = -(-most // size)
+        if not -LINE < stride < LINE:
             drift = min(stride % PAGE, -stride % PAGE)  # By less than a line, rows still collide.
-            sets *= min(size, PAGE // max(math.gcd(stride, PAGE), LINE), 1 + drift * size // LINE)
+            sets *= min(size, PAGE // math.gcd(stride, PAGE), 1 + drift * size // LINE)
             lines *= size
-    return max(1 - WAYS * min(sets, PAGE // LINE) / lines, 0)
+    return max(1 - WAYS * min(sets, PAGE // LINE) / lines, 0) if lines > WAYS else 0

@@ -6,18 +6,19 @@ Long runs are copied row by row. All else goes by tiles, each in the cheapest of
 from __future__ import annotations
 
 import collections
+import functools
 import math
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memory.common.checks import Ints
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileWork
 from primitives.engines.cpu.schedule.nests import TiledNest
-from primitives.engines.cpu.schedule.passes import Pass, row_blocks
+from primitives.engines.cpu.schedule.passes import Pass
 from primitives.engines.cpu.schedule.processor import Processor
-from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling, scatters
+from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling, tiled
 from primitives.plan import Plan, Run
 from primitives.plan.loops import count, new, split_alike
 
@@ -29,6 +30,7 @@ TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
 _NO_SLOTS = (-1,) * len(TABLES)
 #: The builder's methods that take a list of runs.
 _JOINING = "weave", "columns"
+_MAX_ROW = MAX_TILE // 16
 
 
 class LoopGroup(NamedTuple):
@@ -59,61 +61,56 @@ class Groups:
     def __init__(
         self, builder: native.Builder, plan: Plan, processor: Processor, choose: Chooser | None
     ) -> None:
-        self.builder, self.processor, self._choose = builder, processor, choose
+        self.builder, self.processor = builder, processor
+        self.new_work = functools.partial(TileWork, processor, choose)
         self.listed: list[LoopGroup] = []
         traffic = sum([desc.size * desc.dtype.bits // 8 for desc in plan.srcs + plan.dsts])
-        reach = min(traffic, 8 * plan.nbytes)
-        self._runs_stream = reach > processor.figures.streaming
-        # Tiles stream by a pass of their own, which pays later unless they scatter.
-        self.streaming = self._runs_stream and (
-            reach > processor.last_level * 7 // 8 or any(map(scatters, plan.steps))
-        )
+        self.streaming = traffic > (most := processor.figures.streaming) and plan.nbytes > most // 8
         self._per_cycle = _COPIED_PER_CYCLE * (traffic < 1 << 48)  # A weight must fit 64 bits.
         self._tiling = Tiling(processor, traffic, self.streaming)
 
     def add(self, group: LoopGroup, slots: Sequence[int] = _NO_SLOTS) -> None:
         counts, row_bytes, tile, streaming, chain, _ = group
         self.builder.begin(counts, tile, math.prod(counts) * row_bytes, streaming, slots)
-        for _, method, arguments, _, nests in chain:
-            runs = [nest.as_run() for nest in nests]
+        for _, method, arguments, _, runs in chain:
             getattr(self.builder, method)(*[runs] if method in _JOINING else runs, *arguments)
         self.listed.append(group)
 
     def add_nests(self, whole: Sequence[TiledNest]) -> None:
-        alone = len(whole) == 1
-        for nests in _grouped([x for nest in whole for x in self._tiling.of(nest, alone)]):
+        parts = [x for nest in whole for x in tiled(nest, self._tiling, not whole[1:])]
+        for nests in _grouped(parts) if parts[1:] else [parts]:
             counts, plain = nests[0].counts, not any(x.inner or x.conversion for x in nests)
-            if plain and self.try_runs(counts, [x.as_run() for x in nests]):
-                continue
-            width = sum([nest.row_bytes for nest in nests])
-            tile = self._tiling.rows(counts, width, len(nests), max([x.tile for x in nests]))
-            work = self.new_work(WORTH_A_LOOK * tile / math.prod(counts))
-            chain = work.passes([new(TiledNest, (*x[:-1], tile)) for x in nests], self.streaming)
-            cycles = sum([found[0].cycles for found in work.choices])
-            weight = 1 + int(self._per_cycle * cycles / int(tile * width))
-            self.add(LoopGroup(counts, width * weight, tile, self.streaming, chain, work.choices))
-
-    def new_work(self, least_saving: float) -> TileWork:
-        return TileWork(self.processor, least_saving, self._choose)
+            if not (plain and self.try_runs(counts, [x.as_run() for x in nests])):
+                self._add_tiles(counts, nests, [], _NO_SLOTS)
 
     def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int] = _NO_SLOTS) -> bool:
-        """Takes runs that are long or few, for which there is nothing to choose."""
-        figures, streaming, n = self.processor.figures, self._runs_stream, len(runs)
-        rows, width = math.prod(counts), sum(lengths := [run.nbytes for run in runs])
+        """Takes runs that are long or few row by row, and any others whose rows are one loop."""
+        figures, streaming, n = self.processor.figures, self.streaming, len(runs)
+        rows, width = math.prod(counts), sum([run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
-        is_worth_a_look = rows > max(WORTH_A_LOOK / n, figures.few_runs)
-        may_weave = is_worth_a_look and min(lengths) < self.processor.vector
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
-            tile, step = 0, Pass("streaming runs" if streaming else "runs", "runs", (runs,))
-        elif counts[1:] or self.streaming or may_weave:
+            step = Pass("streaming runs" if streaming else "runs", "runs", (runs,))
+            self.add(LoopGroup(counts, width, 0, streaming, [step]), slots)
+        elif counts[1:] or streaming or width > _MAX_ROW:
             return False
         else:
-            tile, step = self._tiling.rows(counts, width, n, 1), row_blocks(runs, figures.row_block)
-        self.add(LoopGroup(counts, width, tile, streaming and not tile, [step]), slots)
+            self._add_tiles(counts, [], runs, slots)
         return True
 
+    def _add_tiles(
+        self, counts: Ints, nests: list[TiledNest], runs: Sequence[Run], slots: Sequence[int]
+    ) -> None:
+        widths = [nest.row_bytes for nest in nests] or [run.nbytes for run in runs]
+        tile = self._tiling.rows(counts, widths, max([1, *[nest.tile for nest in nests]]))
+        work, width = self.new_work(WORTH_A_LOOK * tile / math.prod(counts)), sum(widths)
+        nests = [new(TiledNest, (*nest[:-1], tile)) for nest in nests]
+        chain = work.of_nests(nests, self.streaming) if nests else work.of_runs(runs, tile)
+        cycles = sum([found[0].cost.cycles for found in work.choices])
+        width *= 1 + int(self._per_cycle * cycles / int(tile * width))
+        self.add(LoopGroup(counts, width, tile, self.streaming, chain, work.choices), slots)
 
-def _grouped(nests: Iterable[TiledNest]) -> Iterator[list[TiledNest]]:
+
+def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
     """Nests that can walk the same loops, in the destinations' order, while a row fits a tile.
 
     Any such nests may share a loop group, and those that share cache lines need to.
@@ -129,7 +126,7 @@ def _grouped(nests: Iterable[TiledNest]) -> Iterator[list[TiledNest]]:
     for group in groups.values():
         first = width = 0
         for i, nest in enumerate(group):
-            if (width := width + nest.row_bytes) > MAX_TILE // 16 and i:
+            if (width := width + nest.row_bytes) > _MAX_ROW and i:
                 yield group[first:i]
                 first, width = i, nest.row_bytes
         yield group[first:]

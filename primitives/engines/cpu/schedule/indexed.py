@@ -13,7 +13,7 @@ from primitives.engines.cpu.schedule.tiling import STRETCH
 from primitives.plan import Loop
 from primitives.plan.formulas import cut
 from primitives.plan.indexing import Indexing
-from primitives.plan.loops import coarsened, resized, shifted
+from primitives.plan.loops import coarsened, count, resized, shifted
 
 #: The step that makes a loop group's rows the indices.
 _BY_INDICES = Pass("", "indexed", ())
@@ -22,13 +22,14 @@ _BY_INDICES = Pass("", "indexed", ())
 def add_indexed(groups: Groups, indexing: Indexing, nests: list[TiledNest]) -> None:
     (n, stride, dtype, size, skips, walks), processor = indexing, groups.processor
     groups.builder.indices(n, stride, dtype.itemsize, size, skips, walks)
-    is_large = 2 * n * sum([nest.nbytes for nest in nests]) > processor.figures.streaming
+    nbytes = sum([count(nest.shared) * nest.row_bytes for nest in nests])
+    is_large = 2 * n * nbytes > processor.figures.streaming
     for nest in [x for whole in nests for x in _tiled(whole, n, processor.l1 * 2)]:
         streams = is_large and not nest.conversion and nest.run.size >= 4 * STRETCH
         if nest.conversion:
             move = convert(nest, processor.vector)._replace(kernel="indexed convert")
         else:
-            move = Pass("indexed copy", "copy", (nest.loops, 0, 1, streams), nests=[nest])
+            move = Pass("indexed copy", "copy", (nest.loops, 0, 1, streams), runs=[nest.as_run()])
         groups.add(LoopGroup(nest.counts, nest.row_bytes, nest.tile, streams, [_BY_INDICES, move]))
 
 

@@ -16,7 +16,7 @@ from primitives.engines.cpu.native import CONSTANTS, STAGING
 from primitives.engines.cpu.schedule.groups import WORTH_A_LOOK, Groups, LoopGroup
 from primitives.engines.cpu.schedule.nests import DST, SRC, Patterns, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.passes import Pass
-from primitives.engines.cpu.schedule.staging import as_bits, redirected
+from primitives.engines.cpu.schedule.staging import redirected
 from primitives.engines.cpu.schedule.tiling import assigned
 from primitives.plan import Action, Loop, Nest, Plan, normalise
 from primitives.plan.formulas import is_fixed
@@ -129,12 +129,14 @@ class Mover:
                 self.move(there._replace(conversion=conversion._replace(target=wider)))
             self.add_rows("pack", "packing", nest, 1, [*WIDER].index(target), True)
         elif source is target and not scales:
-            self.passes += self.work.passes([as_bits(nest, source.itemsize)], streaming)
+            self.passes += self.work.of_nests([nest.as_bits(source.itemsize)], streaming)
         else:
             inner, run = list(nest.inner), Loop(1, source.itemsize, target.itemsize)
             if inner and inner[-1][SRC : DST + 1] == run[SRC : DST + 1]:
                 run = inner.pop()
-            self.passes += self.work.passes([nest._replace(inner=tuple(inner), run=run)], streaming)
+            self.passes += self.work.of_nests(
+                [nest._replace(inner=tuple(inner), run=run)], streaming
+            )
 
     def _aside(self, nest: TiledNest, dtype: DataType) -> tuple[TiledNest, TiledNest]:
         """The nest into a dense tile in the staging buffer, and from there."""

@@ -50,10 +50,6 @@ class TiledNest(NamedTuple):
         return tuple([loop.size for loop in self.shared])
 
     @property
-    def nbytes(self) -> int:
-        return count(self.shared) * self.row_bytes
-
-    @property
     def loops(self) -> list[Loop]:
         """The loops of one tile, its rows first."""
         return [resized(self.shared[-1], self.tile), *self.inner]
@@ -65,22 +61,28 @@ class TiledNest(NamedTuple):
         nbytes = run.dst if conversion else run.size
         return new(Run, (src, dst, src_offset, dst_offset, nbytes, ins, outs))
 
-    def unrolled(self) -> list[TiledNest]:
+    def as_bits(self, width: int) -> TiledNest:
+        """As a move of runs of `width`, which take in what is contiguous on both sides."""
+        inner = {x[1:3]: new(Loop, (*x[:3], 0, 0)) for x in self.inner if x.src or x.dst}
+        while (width, width) in inner:
+            width *= inner.pop((width, width)).size
+        shared = *self.shared[:-1], new(Loop, (*self.shared[-1][:3], 0, 0))
+        return TiledNest(*self[:4], shared, (*inner.values(),), Loop(width, 1, 1), None, self.tile)
+
+    def unrolled(self) -> list[Run]:
         """Each run of the inner tile by itself."""
-        nests = [self._replace(inner=()) if self.inner else self]
+        nests = [self]
         for loop in self.inner:
             nests = [shifted(nest, loop, i) for nest in nests for i in range(loop.size)]
-        return nests
+        return [nest.as_run() for nest in nests]
 
 
 class Patterns:
     """A plan's fill values, each repeated over a few lines. A fill is a copy from there."""
 
     def __init__(self, nests: Iterable[Nest]) -> None:
-        self.offsets: dict[bytes, int] = {}
-        for nest in nests:
-            if nest.src is None:
-                self.offsets.setdefault(nest.value, len(self.offsets) * _PATTERN)
+        values = dict.fromkeys([nest.value for nest in nests if nest.src is None])
+        self.offsets = {value: i * _PATTERN for i, value in enumerate(values)}
         self.data = b"".join([(value * _PATTERN)[:_PATTERN] for value in self.offsets])
 
 
@@ -102,10 +104,9 @@ def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
         if rest:
             dst_offset += whole
             yield TiledNest(CONSTANTS, dst, start, dst_offset, loops, (), Loop(rest, 1, 1))
-    elif conversion := Conversion.of(step, plan):
-        yield TiledNest(src, dst, src_offset, dst_offset, loops, (), run, conversion)
     else:
-        yield TiledNest(src, dst, src_offset, dst_offset, loops, (), Loop(nbytes, 1, 1))
+        run = run if (conversion := Conversion.of(step, plan)) else Loop(nbytes, 1, 1)
+        yield TiledNest(src, dst, src_offset, dst_offset, loops, (), run, conversion)
 
 
 def power_of_two(n: int) -> int:
@@ -113,21 +114,12 @@ def power_of_two(n: int) -> int:
     return 1 << max(n.bit_length() - 1, 0)
 
 
-def stretch(width: int, loops: Iterable[Loop], side: int) -> int:
-    """The bytes that runs of `width` and these loops make contiguous on one side."""
-    sizes = {loop[side]: loop.size for loop in loops if loop.size > 1}
-    while width in sizes:
-        width *= sizes[width]
-    return width
+def rows_of(runs: Iterable[Run], side: int, short: int) -> Iterator[list[Run]]:
+    """The rows that runs of under `short` bytes form side by side, on one side. Others go alone."""
 
+    def place(x: Run) -> tuple[Hashable, int, int]:
+        walk = (x.src, x.src_strides) if side == SRC else (x.dst, x.dst_strides)
+        offset = x.src_offset if side == SRC else x.dst_offset
+        return (walk, x.nbytes < short), offset, x.nbytes if x.nbytes < short else -1
 
-def adjoining(nests: Iterable[TiledNest], side: int) -> Iterator[list[TiledNest]]:
-    """The nests, by the rows that they form side by side in a source or in a destination."""
-
-    def place(x: TiledNest) -> tuple[Hashable, int, int]:
-        width = x.width(side) * count(x.inner)
-        dense = not x.inner or stretch(x.width(side), x.inner, side) == width
-        buffer, offset = (x.src, x.src_offset) if side == SRC else (x.dst, x.dst_offset)
-        return (buffer, dense, *[loop[side] for loop in x.shared]), offset, width if dense else -1
-
-    return side_by_side(nests, place)
+    return side_by_side(runs, place)

@@ -1,57 +1,96 @@
-"""Middle layouts in the thread's staging buffer, which turn one hard move into two easy ones."""
+"""Layouts in the thread's staging buffer, which turn one hard move into two easy ones."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Iterator
 
-from primitives.engines.cpu.native import STAGING
+from memory.common.checks import Ints
+from primitives.engines.cpu.native import STAGING, STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest
+from primitives.engines.cpu.schedule.passes import Pass, stream
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop
-from primitives.plan.loops import new
+from primitives.plan.loops import count, new, side_by_side
 
 
-def order_of(loops: Sequence[Loop], side: int) -> list[int]:
-    """The loops of a tile, by the side's strides, innermost first."""
-    return sorted(range(len(loops)), key=lambda k: (loops[k].size == 1, abs(loops[k][side])))
+def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest, int]]:
+    """For each middle layout: the nest to there, the nest from there, and the layout's end.
+
+    A conversion goes in one side's order, and leaves a move of the other side's type. For a move,
+    the layout is one side's order with the other side's innermost one to three loops moved inside.
+    """
+    loops = nest.loops
+    read = [k for k, loop in enumerate(loops) if loop.src or any(loop[3:])]  # Not broadcasts.
+    src, dst = _order(loops, read, SRC), _order(loops, read, DST)
+    if nest.conversion:  # The narrower type is the cheaper to move.
+        layouts = [(src, SRC, DST), (_order(loops, range(len(loops)), DST), DST, SRC)]
+        layouts.sort(key=lambda layout: nest.run[layout[2]])
+    else:
+        orders = [other[:n] + own for own, other in ((src, dst), (dst, src)) for n in (1, 2, 3)]
+        layouts = [(x, 0, DST) for x in dict.fromkeys([tuple(dict.fromkeys(x)) for x in orders])]
+    for order, side, moved in layouts:
+        strides, nbytes = _lay_out(loops, order, width := nest.width(moved), side)
+        there, back = redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)
+        there = there if side == SRC else there.as_bits(width)
+        yield there, back if side == DST else back.as_bits(width), start + nbytes
 
 
-def middle_orders(loops: Sequence[Loop]) -> list[tuple[int, ...]]:
-    """One side's order, with the other side's innermost one to three loops moved inside."""
-    src, dst = ([k for k in order_of(loops, side) if loops[k].src] for side in (SRC, DST))
-    found = [other[:n] + own for own, other in ((src, dst), (dst, src)) for n in (1, 2, 3)]
-    return list(dict.fromkeys([tuple(dict.fromkeys(order)) for order in found]))
+def _order(loops: list[Loop], among: Iterable[int], side: int) -> Ints:
+    """Some loops of a tile, by the side's strides, innermost first."""
+    return tuple(sorted(among, key=lambda k: (loops[k].size == 1, abs(loops[k][side]))))
 
 
-def lay_out(
-    loops: Sequence[Loop], order: Sequence[int], width: int, side: int | None = None
-) -> tuple[list[int], int]:
+def _lay_out(loops: list[Loop], order: Ints, width: int, side: int) -> tuple[list[int], int]:
     """The strides and the bytes of a tile in this order. Loops that it lacks get no stride."""
     strides, inner = [0] * len(loops), None
     for k in order:
         # Rows a power of two apart would evict one another, but what adjoins on `side` stays whole.
         adjoins = side and inner and abs(loops[k][side]) == abs(inner[side]) * inner.size
-        if width % (8 * LINE) == 0 and inner and not adjoins:
-            width += LINE
+        width += LINE if width % (8 * LINE) == 0 and inner and not adjoins else 0
         strides[k], inner = width, loops[k]
         width *= inner.size
     return strides, width + -width % LINE
 
 
-def redirected(nest: TiledNest, side: int, start: int, strides: Sequence[int]) -> TiledNest:
-    """The nest with one side in the buffer. Loops beyond the `strides` keep their own."""
+def redirected(nest: TiledNest, side: int, start: int, strides: list[int]) -> TiledNest:
+    """The nest with one side in the buffer."""
     src, dst, src_offset, dst_offset, shared, inner, *rest = nest
     loops = [shared[-1], *inner]
-    for k, stride in enumerate(strides[: len(loops)]):
+    for k, stride in enumerate(strides[: len(loops)]):  # Any further loops keep their own.
         loops[k] = new(Loop, (*loops[k][:side], stride, *loops[k][side + 1 :]))
     ends = (STAGING, dst, start, dst_offset) if side == SRC else (src, STAGING, src_offset, start)
     return new(TiledNest, (*ends, (*shared[:-1], loops[0]), tuple(loops[1:]), *rest))
 
 
-def as_bits(nest: TiledNest, width: int) -> TiledNest:
-    """The nest as a move of runs of `width`, which take in what is contiguous on both sides."""
-    inner = {loop[1:3]: Loop(*loop[:3]) for loop in nest.inner if loop.src or loop.dst}
-    while (width, width) in inner:
-        width *= inner.pop((width, width)).size
-    shared = tuple([Loop(*loop[:3]) for loop in nest.shared])
-    return TiledNest(*nest[:4], shared, tuple(inner.values()), Loop(width, 1, 1), None, nest.tile)
+def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[Pass], int]:
+    """The nests, into the buffer where that pays; the streams from there; and its `used` bytes."""
+    writers, streams = [], []
+    for row in side_by_side(nests, _written):
+        head, width = row[0], sum([_written(x)[2] for x in row]) if row[1:] else row[0].width(DST)
+        loops = (whole := head._replace(inner=()) if row[1:] else head).loops
+        strides, nbytes = _lay_out(loops, _order(loops, range(len(loops)), DST), width, DST)
+        if _stretch(width, loops) < LINE or used + nbytes > STAGING_BYTES:
+            writers += row
+        elif row[1:] or head.conversion or width < 4 * LINE:
+            origin = used - head.dst_offset
+            writers += [redirected(x, DST, origin + x.dst_offset, strides) for x in row]
+            streams.append(stream(redirected(whole, SRC, used, strides).as_bits(width)))
+            used += nbytes
+        else:
+            streams.append(stream(head))
+    return writers, streams, used
+
+
+def _written(nest: TiledNest) -> tuple[Hashable, int, int]:
+    """How its rows walk the destination, where they start, and their bytes if they have no gaps."""
+    width = _stretch(nest.width(DST), nest.inner)
+    dense = width == nest.width(DST) * count(nest.inner)
+    return (nest.dst, dense, *[x.dst for x in nest.shared]), nest.dst_offset, width if dense else -1
+
+
+def _stretch(width: int, loops: Iterable[Loop]) -> int:
+    """The bytes that runs of `width` and these loops make contiguous in the destination."""
+    sizes = {loop.dst: loop.size for loop in loops if loop.size > 1}
+    while width in sizes:
+        width *= sizes[width]
+    return width

@@ -7,10 +7,8 @@ from collections.abc import Iterator
 
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import FEW_STREAMS, STAGING_BYTES
-from primitives.engines.cpu.schedule.cost import PAGE
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE, Processor
-from primitives.plan import Nest, RunTable
 from primitives.plan.formulas import cut, is_fixed
 from primitives.plan.loops import ONCE, coarsened, count, resized, shifted
 
@@ -29,41 +27,29 @@ class Tiling:
     """The sizes of one job's tiles."""
 
     def __init__(self, processor: Processor, traffic: int, streaming: bool) -> None:
-        self._streaming = streaming
+        self.streaming = streaming
         # A tile is a part of L2, but leaves tiles for every thread, and room to take a loop whole.
         most = min(processor.l2 // 8, MAX_TILE // 2)
         self._large = min(most, max(traffic // 16, processor.l1 * 2 // 3))
-        # Reading and streaming take turns, and only short turns overlap.
+        # A tile that streams is staged in L1, beside the lines that are fetched for the next one.
         self._small = processor.l1 // 3 if streaming else self._large
         # Where threads share the job, they share its small loop groups too.
         self._least = 8 * STRETCH if traffic > 8 * processor.l1 else self._small
 
-    def of(self, nest: TiledNest, alone: bool) -> Iterator[TiledNest]:
-        return _tiled(nest, self._within(nest.nbytes), self._streaming, alone)
-
-    def rows(self, counts: Ints, width: int, nests: int, least: int) -> int:
+    def rows(self, counts: Ints, widths: list[int], least: int) -> int:
         """Those of a loop group's tile. It takes them all where a second tile would be short."""
-        rows, few = counts[-1], self._within(math.prod(counts) * width)
-        nbytes = few if nests <= FEW_STREAMS else max(self._large, nests * 8 * STRETCH)
+        rows, width, many = counts[-1], sum(widths), max(2 * self._large, len(widths) * 8 * STRETCH)
+        nbytes = many if widths[FEW_STREAMS:] else self.within(math.prod(counts) * width)
         tile = max(power_of_two(min(nbytes, MAX_TILE) // width), least)
         return rows if rows < 2 * tile and (rows <= tile or rows * width <= MAX_TILE) else tile
 
-    def _within(self, nbytes: int) -> int:
+    def within(self, nbytes: int) -> int:
+        """The bytes of a tile, in a loop group of so many."""
         return min(self._small, max(int(nbytes) // 4, self._least))
 
 
-def scatters(step: Nest | RunTable) -> bool:
-    """Whether a page of either side lies in many places on the other."""
-    places = {SRC: 1, DST: 1}
-    for loop in step.loops if isinstance(step, Nest) else ():
-        near, far = sorted(places, key=lambda side: abs(loop[side]))
-        if 0 < abs(loop[near]) < PAGE <= 2 * abs(loop[far]):
-            places[near] *= min(loop.size, PAGE // abs(loop[near]))
-    return max(places.values()) > 8
-
-
-def _tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterator[TiledNest]:
-    """Gives roles to the loops in `shared`, for tiles of about `nbytes`."""
+def tiled(nest: TiledNest, tiling: Tiling, alone: bool) -> Iterator[TiledNest]:
+    """Gives roles to the loops in `shared`."""
     if nest.conversion and nest.row_bytes > STRETCH:
         nest = nest._replace(shared=(*nest.shared, nest.run), run=resized(nest.run, 1))
     loops, width = nest.shared, nest.row_bytes
@@ -75,46 +61,36 @@ def _tiled(nest: TiledNest, nbytes: int, streaming: bool, alone: bool) -> Iterat
     by_src = sorted(filter(strides.__getitem__, by_dst), key=strides.__getitem__)
 
     # Short rows with gaps between them stay rows, which the nests in the gaps can share.
-    at = max([k for k in by_dst if loops[k].size >= LONG_LOOP], default=0)
-    runs = count(loops[at + 1 :])
-    has_gaps = strides[at] > runs * nest.width(SRC) or abs(loops[at].dst) > runs * nest.width(DST)
-    if (
-        has_gaps
-        and not alone
-        and (runs == 1 or runs * width <= LINE)
-        and by_src == sorted(by_src, key=at.__gt__)
-    ):
-        yield nest._replace(shared=loops[: at + 1], inner=loops[at + 1 :])
-        return
-
-    steps = [1] * len(loops)
-
-    def takes_whole(k: int, wanted: int) -> bool:
-        """Takes a power of two of a loop's steps, or all if a second tile would be short."""
-        n = max(steps[k], power_of_two(2 * wanted - 1))
-        steps[k] = loops[k].size if n > 1 and loops[k].size < 2 * n else n
-        return steps[k] == loops[k].size
+    if not alone:
+        at = max([k for k in by_dst if loops[k].size >= LONG_LOOP], default=0)
+        runs = count(loops[at + 1 :])
+        has_gaps = strides[at] > runs * nest.width(SRC) or loops[at].dst > runs * nest.width(DST)
+        has_gaps &= runs == 1 or runs * width <= LINE
+        if has_gaps and by_src == sorted(by_src, key=at.__gt__):
+            yield nest._replace(shared=loops[: at + 1], inner=loops[at + 1 :])
+            return
 
     # A tile takes the innermost loops of either side, until it has a stretch of both. It then
     # grows until it pays for its calls, first where it can use the same scales again.
-    reads, writes = _FROM_MEMORY if streaming else _FROM_CACHE
-    all(takes_whole(k, -(-reads // strides[k])) for k in by_src)
+    reads, writes = _FROM_MEMORY if tiling.streaming else _FROM_CACHE
     writes *= 4 if any(loops[-1][3:]) else 1  # It will not grow along a loop with scales.
-    all(takes_whole(k, -(-writes // loops[k].dst)) for k in by_dst)
-    if streaming and nest.conversion:  # A broadcast converts once for many of its copies.
-        all(takes_whole(k, 16) for k in by_dst if not (strides[k] or any(loops[k][3:])))
-    span = max(width, min(loops[-1].dst, STRETCH))  # So that neighbours are tiled alike.
-    row = nest.run if nest.run.size > 1 else loops[-1]
-    spreads = any(row[3:]) or row.size < LONG_LOOP  # Longer rows take a scale each as it is.
-    growth = sorted(by_dst, key=lambda k: spreads and any(loops[k][3:]))
-    all(takes_whole(k, nbytes * steps[k] // (span * math.prod(steps))) for k in growth)
+    row, steps = nest.run if nest.run.size > 1 else loops[-1], [1] * len(loops)
+    spreads = nest.conversion and (any(row[3:]) or row.size < LONG_LOOP)  # Long rows take one each.
+    growth = sorted(by_dst, key=lambda k: any(loops[k][3:])) if spreads else by_dst
+    nbytes = tiling.within(count(loops) * width)
+    for order, side, wanted in (by_src, SRC, reads), (by_dst, DST, writes), (growth, 0, nbytes):
+        for k in order:
+            each = abs(loops[k][side]) if side else width * math.prod(steps) // steps[k]
+            # A power of two of its steps, or all if a second tile would be short.
+            n = max(steps[k], 1 << ((wanted - 1) // int(each)).bit_length())
+            steps[k] = loops[k].size if n > 1 and loops[k].size < 2 * n else n
+            if steps[k] != loops[k].size:
+                break
     while width * math.prod(steps) > MAX_TILE:
         steps[steps.index(max(steps))] = power_of_two(max(steps) * 2 // 3)
 
     # A loop that it takes in part counts the rows. In a stream, each tile must continue the last.
-    others = [k for k in by_dst if steps[k] < loops[k].size]
-    others.sort(key=lambda k: steps[k] == 1 and not streaming)
-    yield from assigned(nest, steps, others[0] if others else None)
+    yield from assigned(nest, steps, next((k for k in by_dst if steps[k] < loops[k].size), None))
 
 
 def assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[TiledNest]:

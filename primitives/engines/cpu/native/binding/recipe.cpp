@@ -165,7 +165,8 @@ class Recipe::Maker {
       add_runs(*group_, listed, words.word());
     } else if (step == columns) {
       const bool gathers = words.word();
-      add_columns(*group_, listed, gathers, Method(words.word()));
+      const Method method = Method(words.word());
+      add_columns(*group_, listed, gathers, method, {words.word(), words.word(), words.word()});
     } else {
       require(!group_->tile, "runs without a pass take no tiles");
       for (const Run& run : listed) group_->add_run(run, run.nbytes);

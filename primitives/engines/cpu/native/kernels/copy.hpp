@@ -186,16 +186,18 @@ INLINE void with_move(Index n, Walk walk) {
 // The single move that holds a run of up to 32 bytes.
 constexpr Index widened(Index n) { return n <= 4 ? 4 : n <= 8 ? 8 : n <= 16 ? 16 : 32; }
 
-// Where the rows adjoin in the destination, one wider move does, since the next row overwrites
-// what it spills. The last row has none behind it to read from or write over.
-INLINE Block spill_rows(const Block b) {
+// One wider move does where what it spills will be overwritten: by the next row, or by the caller,
+// who has yet to write `spare` bytes behind each. The last row has none behind it to read from.
+INLINE Block spill_rows(const Block b, Index spare) {
   const Index wide = widened(b.n);
-  if (b.n > 32 || b.n < 3 || b.dst_stride != b.n || b.src_stride < b.n || b.rows < 8) return b;
+  const bool is_covered = b.dst_stride == b.n || wide <= b.n + spare;
+  if (b.n > 32 || b.n < 3 || b.n == wide || !is_covered || b.src_stride < b.n || b.rows < 8)
+    return b;
   const Index rows = b.rows - 1;
   with_move<32>(wide, [&](auto move) LAMBDA {
-    each_short_row({b.src, b.dst, wide, rows, b.src_stride, b.n}, move);
+    each_short_row({b.src, b.dst, wide, rows, b.src_stride, b.dst_stride}, move);
   });
-  return {b.src + rows * b.src_stride, b.dst + rows * b.n, b.n, 1, 0, 0};
+  return {b.src + rows * b.src_stride, b.dst + rows * b.dst_stride, b.n, 1, 0, 0};
 }
 
 struct Evens {
@@ -222,12 +224,12 @@ INLINE Block pack_evens(const Block b) {
   return {b.src + 2 * E * rows, b.dst + E * rows, E, 1, 0, 0};
 }
 
-INLINE void copy_rows(const Block block) {
+INLINE void copy_rows(const Block block, Index spare = 0) {
   const Index n = block.n;
   if (n <= 2 * kLine) {
     const bool evens =
         n <= 8 && !(n & (n - 1)) && block.src_stride == 2 * n && block.dst_stride == n;
-    const Block rest = evens ? pack_evens(block) : spill_rows(block);
+    const Block rest = evens ? pack_evens(block) : spill_rows(block, spare);
     // A shorter run has too little to do for a prefetch of its own.
     const Index ahead = 16 * block.dst_stride + n - 1;
     const bool fetches = fetches_output();

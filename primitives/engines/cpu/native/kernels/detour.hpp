@@ -22,15 +22,17 @@ struct Detour {
     stride == n&& pitch == n ? copy({b.src, b.dst, n * count, 1, 0, 0}) : copy(b);
   }
 
-  // The same for the rows of a transposition, from the row `first` on.
+  // The same for the short rows of a transposition, from the row `first` on.
   template <bool In>
-  INLINE void exchange(const Byte* base, const Rows& rows, Index first, Index count, Index n) {
-    if (rows.stride) return exchange<In>(base + first * rows.stride, rows.stride, count, n);
-    for (Index k = 0; k < count; ++k) {
-      Byte *const here = bytes + k * pitch, *const there =
-                                                const_cast<Byte*>(base) + rows.offsets[first + k];
-      (n < kLine ? copy_short<kLine / 2> : move_lines)(In ? here : there, In ? there : here, n);
-    }
+  INLINE void exchange(const Byte* base, const Rows& rows, Index first, Index count, Index n,
+                       Index at = 0) {
+    if (rows.stride) return exchange<In>(base + first * rows.stride, rows.stride, count, n, at);
+    const Index *const offsets = rows.offsets + first, step = pitch;
+    with_move(n, [&](auto move) LAMBDA {
+      Byte* here = bytes + at;
+      for (Index k = 0; k < count; ++k, here += step)
+        In ? move(here, base + offsets[k]) : move(const_cast<Byte*>(base) + offsets[k], here);
+    });
   }
 };
 

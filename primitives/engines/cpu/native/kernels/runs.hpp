@@ -116,8 +116,12 @@ void copy_tile_as(const RunTables& tables, const RunTile tile) {
     const Index rows = min(tile.row_block, tile.rows - row);
     for (Index run = tile.first; run < tile.end; ++run) {
       const Index last = (run + 1) * depth - 1;
-      copy_rows({in.src(run) + tile.src.shift, out.dst(run) + tile.dst.shift, in.t.nelems[run],
-                 rows, in.t.istrides[last], in.t.ostrides[last]});
+      const Index n = in.t.nelems[run], stride = in.t.ostrides[last];
+      const bool is_continued = run + 1 < tile.end && out.dst(run + 1) == out.dst(run) + n &&
+                                in.t.ostrides[last + depth] == stride;
+      copy_rows({in.src(run) + tile.src.shift, out.dst(run) + tile.dst.shift, n, rows,
+                 in.t.istrides[last], stride},
+                is_continued ? in.t.nelems[run + 1] : 0);
     }
     in.index[depth - 1] += rows, out.index[depth - 1] += rows;
   }

@@ -182,14 +182,8 @@ class RunsPass : public Pass {
  public:
   RunsPass(LoopGroup& group, Runs runs, Index row_block)
       : first_(group.ends.size()), end_(first_ + runs.size()), row_block_(row_block) {
-    require(group.tile > 0 && row_block > 0 && row_block <= kStagingBytes && !runs.empty(),
-            "a pass needs tiles and runs");
     reads_staging_ = runs[0].src == kStaging, writes_staging_ = runs[0].dst == kStaging;
-    for (const Run& run : runs) {
-      require((run.src == kStaging) == reads_staging_ && (run.dst == kStaging) == writes_staging_,
-              "either all runs of a pass are staged, or none");
-      group.add_run(run, run.nbytes);
-    }
+    for (const Run& run : runs) group.add_run(run, run.nbytes);
   }
 
   void run(const Tile& tile) const override {
@@ -208,8 +202,16 @@ class RunsPass : public Pass {
 
 }  // namespace
 
+// The runs of a pass all read the staging buffer or none does, and likewise for writing it.
 void add_runs(LoopGroup& group, Runs runs, Index row_block) {
-  group.add_pass(std::make_unique<RunsPass>(group, runs, row_block));
+  require(group.tile > 0 && row_block > 0 && row_block <= kStagingBytes && !runs.empty(),
+          "a pass needs tiles and runs");
+  for (int sides = 0; sides < 4; ++sides) {
+    Few<Run> alike;
+    for (const Run& run : runs)
+      if ((run.src == kStaging) + 2 * (run.dst == kStaging) == sides) alike.push_back(run);
+    if (!alike.empty()) group.add_pass(std::make_unique<RunsPass>(group, alike, row_block));
+  }
 }
 
 void add_copy(LoopGroup& group, const Run& run, const InnerTile& inner, Index listed,

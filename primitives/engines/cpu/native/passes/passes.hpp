@@ -43,8 +43,13 @@ void add_convert(LoopGroup& group, const Run& run, const InnerTile& inner, Type 
 void add_transpose(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                    std::size_t across, Method method);
 
-// One-element runs that lie side by side in one buffer, and are each dense in another.
-void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method);
+// Room in the staging buffer for columns of `itemsize` bytes, `pitch` apart.
+struct Planes {
+  Index itemsize, start, pitch;
+};
+
+// Runs of up to a line that lie side by side in one buffer: the destination, if it `gathers`.
+void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method, const Planes& planes);
 
 // The latest tables of weaves, which take longer to work out than all the rest of a program.
 struct WeaveTables;

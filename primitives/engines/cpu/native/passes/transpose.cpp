@@ -39,8 +39,8 @@ class RowTable {
   bool in_phase_ = true;
 };
 
-void check_width(const Run& run) {
-  require(run.nbytes <= 16 && !(run.nbytes & (run.nbytes - 1)),
+void check_width(Index itemsize) {
+  require(0 < itemsize && itemsize <= 16 && !(itemsize & (itemsize - 1)),
           "only elements of 1, 2, 4, 8 or 16 bytes transpose");
 }
 
@@ -49,7 +49,7 @@ class TransposePass : public InnerTilePass {
   TransposePass(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                 std::size_t across, Method method)
       : InnerTilePass(group, run, inner, run.nbytes), method_(method) {
-    check_width(run);
+    check_width(run.nbytes);
     const std::size_t depth = inner_.loops.size();
     require(along <= depth && across <= depth - along, "an inner tile is malformed");
     Loop& rows = inner_.loops[inner_.rows_at];
@@ -98,15 +98,15 @@ class TransposePass : public InnerTilePass {
   Side is_, js_;
 };
 
+// Runs that lie side by side in one buffer are the columns of one transposition. A run that is not
+// one dense column goes by way of the staging buffer, where each of its elements has a plane.
 class ColumnsPass : public Pass {
  public:
-  static constexpr std::size_t kMaxColumns = 512;
-
-  ColumnsPass(LoopGroup& group, Runs runs, bool gathers, Method method)
-      : first_(group.ends.size()), count_(runs.size()), gathers_(gathers), method_(method) {
+  ColumnsPass(LoopGroup& group, Runs runs, bool gathers, Method method, const Planes& planes)
+      : first_(group.ends.size()), gathers_(gathers), method_(method), planes_(planes) {
+    check_width(planes.itemsize);
     const Run& head = runs[0];
-    check_width(head);
-    Index column = 0;
+    Index column = 0, staged = 0;
     for (const Run& run : runs) {
       group.add_run(run, run.nbytes);
       const bool side_by_side =
@@ -114,32 +114,100 @@ class ColumnsPass : public Pass {
                         run.dst_offset == head.dst_offset + column
                   : run.src == head.src && std::ranges::equal(run.src_strides, head.src_strides) &&
                         run.src_offset == head.src_offset + column;
-      const Index own_stride = (gathers ? group.istrides : group.ostrides).back();
-      require(side_by_side && run.nbytes == head.nbytes && own_stride == run.nbytes,
+      require(side_by_side && run.nbytes <= kLine && run.nbytes % planes.itemsize == 0,
               "columns are malformed");
-      column += run.nbytes;
+      const Index stride = (gathers ? group.istrides : group.ostrides).back();
+      Part& part = parts_.emplace_back(Part{run.nbytes / planes.itemsize, stride, -1});
+      if (part.columns > 1) part.rows = table_for(group.tile, stride);
+      column += run.nbytes, staged += is_direct(part) ? 0 : part.columns;
     }
     rows_.repeat(group.tile, (gathers ? group.ostrides : group.istrides).back());
+    if (!staged) return;
+    const Index nbytes = bounded(__int128(std::min(staged, kMaxColumns)) * planes.pitch);
+    require(planes.pitch >= group.tile * planes.itemsize && planes.start >= 0 &&
+                planes.start <= kStagingBytes - nbytes,
+            "a tile outgrows the staging buffer");
+    plane_rows_.repeat(std::min(staged, kLine), planes.pitch);
+    group.uses_staging = true;
   }
 
   void run(const Tile& tile) const override {
-    const auto address = [&](Index run) {
-      return reinterpret_cast<std::uintptr_t>(gathers_ ? tile.src(run) : tile.dst(run));
-    };
-    Index offsets[kMaxColumns], skew = 0;
-    const std::uintptr_t origin = address(first_);
-    for (Index k = 0; k < count_; ++k) skew |= offsets[k] = address(first_ + k) - origin;
-    const Rows columns{offsets, count_, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
-    tile.group.kernels.transpose({tile.src(first_), tile.dst(first_), gathers_ ? columns : rows,
-                                  gathers_ ? rows : columns, tile.tables.nelems[first_], method_,
-                                  kOnce, gathers_ ? 0 : tile.src_end(first_)});
+    for (std::size_t first = 0, end = 0; first < parts_.size(); first = end) {
+      // The columns of so many parts as the table holds.
+      Index offsets[kMaxColumns], count = 0, skew = 0;
+      const Byte* const origin = gathers_ ? tile.src(first_ + first) : tile.dst(first_ + first);
+      for (Index plane = 0; end < parts_.size() && count + parts_[end].columns <= kMaxColumns;
+           ++end) {
+        const Part& part = parts_[end];
+        for (Index k = 0; k < part.columns; ++k) {
+          const Byte* const column = is_direct(part) ? own(tile, end) : plane_at(tile, plane++);
+          skew |= offsets[count++] = std::uintptr_t(column) - std::uintptr_t(origin);
+        }
+      }
+      const Rows columns{offsets, count, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
+      if (gathers_) exchange_planes(tile, first, end);
+      tile.group.kernels.transpose({tile.src(first_ + first), tile.dst(first_ + first),
+                                    gathers_ ? columns : rows, gathers_ ? rows : columns,
+                                    planes_.itemsize, method_, kOnce,
+                                    gathers_ ? 0 : tile.src_end(first_)});
+      if (!gathers_) exchange_planes(tile, first, end);
+    }
   }
 
  private:
-  const Index first_, count_;
+  static constexpr Index kMaxColumns = 512;
+
+  // A run on its own side, and the place of its rows among the `tables_`.
+  struct Part {
+    Index columns, stride, rows;
+  };
+
+  bool is_direct(const Part& part) const {
+    return part.columns == 1 && part.stride == planes_.itemsize;
+  }
+
+  Byte* own(const Tile& tile, Index part) const {
+    return gathers_ ? const_cast<Byte*>(tile.src(first_ + part)) : tile.dst(first_ + part);
+  }
+
+  Byte* plane_at(const Tile& tile, Index plane) const {
+    return tile.staging + planes_.start + plane * planes_.pitch;
+  }
+
+  Index table_for(Index rows, Index stride) {
+    for (const Part& known : parts_)
+      if (known.rows >= 0 && known.stride == stride) return known.rows;
+    tables_.emplace_back().repeat(rows, stride);
+    return tables_.size() - 1;
+  }
+
+  void exchange_planes(const Tile& tile, std::size_t first, std::size_t end) const {
+    const Kernels& kernels = tile.group.kernels;
+    const Index size = planes_.itemsize;
+    for (Index plane = 0; first < end; ++first) {
+      const Part& part = parts_[first];
+      if (is_direct(part)) continue;
+      Byte *src = own(tile, first), *dst = plane_at(tile, plane);
+      if (!gathers_) std::swap(src, dst);
+      plane += part.columns;
+      if (part.columns == 1) {
+        kernels.copy({src, dst, size, tile.rows, gathers_ ? part.stride : size,
+                      gathers_ ? size : part.stride});
+        continue;
+      }
+      const Rows rows = tables_[part.rows].rows(tile.rows), planes = plane_rows_.rows(part.columns);
+      kernels.transpose({src, dst, gathers_ ? rows : planes, gathers_ ? planes : rows, size,
+                         Method::fold, kOnce, gathers_ ? tile.src_end(first_ + first) : 0});
+    }
+  }
+
+  const Index first_;
   const bool gathers_;
   const Method method_;
-  RowTable rows_;
+  const Planes planes_;
+  std::vector<Part> parts_;
+  std::vector<RowTable> tables_;
+  RowTable rows_, plane_rows_;
 };
 
 }  // namespace
@@ -149,10 +217,9 @@ void add_transpose(LoopGroup& group, const Run& run, const InnerTile& inner, std
   group.add_pass(std::make_unique<TransposePass>(group, run, inner, along, across, method));
 }
 
-void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method) {
-  require(group.tile > 0 && !runs.empty() && runs.size() <= ColumnsPass::kMaxColumns,
-          "columns are malformed");
-  group.add_pass(std::make_unique<ColumnsPass>(group, runs, gathers, method));
+void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method, const Planes& planes) {
+  require(group.tile > 0 && !runs.empty(), "columns are malformed");
+  group.add_pass(std::make_unique<ColumnsPass>(group, runs, gathers, method, planes));
 }
 
 }  // namespace primitives
