@@ -56,15 +56,20 @@ class TileWork:
     def of_nests(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """Where there are several, their runs go in the middle, so that neighbours can join."""
         tile, several, first, runs = nests[0].tile, len(nests) > 1, [], []
-        last: list[Pass] = []
+        streams: list[TiledNest] = []
         if streaming:
-            nests, last, self._used = staging.streamed(nests, self._used)
+            nests, streams, self._used = staging.streamed(nests, self._used)
+        last = [passes.copy(x.as_run(), x.loops, self._vector, streams=True) for x in streams]
         for nest in nests:
-            if several and not nest.conversion and (not nest.inner or nest.row_bytes in _TINY):
+            joins = several and not nest.inner
+            if not nest.conversion and (joins or (several and nest.row_bytes in _TINY)):
                 runs += nest.unrolled()
                 continue
-            for i, step in enumerate(self._take(self._ways(nest, self._used))):
-                if not several or nest.inner or (step.kernel == "convert" and not i):
+            # A conversion packs rows this short anyway, so it may as well leave them to the middle.
+            packs = joins and nest.run.size < 16 and len(nests) * tile > self._least_saving
+            found = self._ways(nest, self._used, -math.inf if packs else self._least_saving)
+            for i, step in enumerate(self._take(found[packs:] or found)):
+                if not joins or (step.kernel == "convert" and not i):
                     first.append(step)
                 elif step.kernel == "convert":
                     last.insert(0, step)
@@ -95,25 +100,26 @@ class TileWork:
         _, chain, self._used = self._choose(found) if self._choose else found[0]
         return chain
 
-    def _ways(self, nest: TiledNest, start: int, may_stage: bool = True) -> list[Candidate]:
-        """Single passes, and then pairs for as long as those may save enough."""
+    def _ways(self, nest: TiledNest, start: int, saving: float) -> list[Candidate]:
+        """Single passes, and then pairs for as long as those may bring that `saving`."""
         if nest.conversion:
             single = [passes.convert(nest, self._vector)]
         else:
             single = passes.one_pass(nest.as_run(), nest.loops, self._vector)
         found = [new(Candidate, (step.cost, [step], start)) for step in single]
-        if not may_stage or not (nest.conversion or (nest.inner and nest.run.size < self._vector)):
+        if not (nest.conversion or (nest.inner and nest.run.size < self._vector)):
             return found
         # Two passes seldom cost less than this, with a conversion's arithmetic or a few shuffles.
         n, shuffles = nest.tile * nest.row_bytes / self._vector, single[0].cost.shuffles
-        simplest = priced(0, 11 * n, shuffles if nest.conversion else 4 * n, 2)
-        enough, detours = simplest.cycles + self._least_saving, staging.detours(nest, start)
+        moves = 11 if all(loop.src for loop in nest.loops) else 3  # A broadcast stages little.
+        simplest = priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2)
+        enough, detours = simplest.cycles + saving, staging.detours(nest, start)
         while min(map(_cycles, found)) > enough and (detour := next(detours, None)):
             *halves, end = detour
             lines = 2 * (end - start) / LINE * (1 + (end - start > self._l1 // 2))
             # The move that goes with a conversion may take two passes itself.
-            ways = [self._ways(x, end, x.conversion is not nest.conversion) for x in halves]
-            there, back = [min(x, key=_cycles) for x in ways]
+            savings = [math.inf if x.conversion is nest.conversion else saving for x in halves]
+            there, back = [min(x, key=_cycles) for x in map(self._ways, halves, [end] * 2, savings)]
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
                 found.append(Candidate(cost, there.passes + back.passes, end))

@@ -51,10 +51,8 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
     if width < vector and rows[1:3] != (width, width) and (tile[1:] or rows.dst == width):
         found += weaves([run], loops, loops.index(rows), vector)
     if not found or min([step.cost for step in found]).cycles > count(tile):  # A cycle for a run.
-        found.append(plain := _copy("copy", run, loops, rows, vector))
-        if plain.cost.conflicts:
-            by_src = sorted(tile, key=lambda loop: -abs(loop.src))
-            found.append(_copy("copy along src", run, by_src, rows, vector))
+        found.append(plain := copy(run, tile, vector))
+        found += [copy(run, tile, vector, SRC)] if plain.cost.conflicts else []
     return found
 
 
@@ -70,9 +68,7 @@ def _sides(loops: list[Loop], rows: Loop, width: int) -> tuple[list[Loop], ...]:
                 if loop is not rows:  # The last tile may have fewer, so no side goes on from them.
                     ends[side] = end * loop.size
                 break
-        if not sides[side]:
-            return ()
-    return sides
+    return sides if sides[SRC] and sides[DST] else ()
 
 
 def _methods(
@@ -131,26 +127,23 @@ def _lost(loops: list[Loop], side: int) -> float:
     return 0
 
 
-def _copy(kernel: str, run: Run, loops: list[Loop], rows: Loop, vector: int) -> Pass:
-    """A move for each run. Short inner loops are listed, so that one call takes them all."""
+def copy(run: Run, tile: list[Loop], vector: int, side: int = DST, streams: bool = False) -> Pass:
+    """A move for each run, in one side's order. Short inner loops are listed for a single call."""
+    loops = sorted(tile, key=lambda loop: -abs(loop[side]))
     width, around, listed = run.nbytes, _walked(loops), 1
     if around[-1][1:3] == (width, width):
         width, around = width * around[-1].size, around[:-1] or [ONCE]
     runs, innermost = count(around), around[-1]
     misses = _lost(around, SRC) + 3 * _lost(around, DST)  # A store also writes its line back.
-    while innermost.size < 64 and around[1:] and listed * around[-1].size <= MAX_LISTED:
+    most = MAX_LISTED if innermost.size < 64 and not streams else 0
+    while around[1:] and listed * around[-1].size <= most:
         listed *= around.pop().size
     # An odd length takes two moves, unless the next run overwrites what a wider one spills.
     odd = width.bit_count() > 1 and not innermost.dst == width <= innermost.src
     moves = 2 * max(-(-width // min(vector, 32)), 1 + odd) + (listed > 1)
     cost = priced(0, runs * moves, 0, count(around[:-1]), runs * misses)
-    return Pass(kernel, "copy", (loops, loops.index(rows), listed, False), cost, [run])
-
-
-def stream(nest: TiledNest) -> Pass:
-    """A copy that bypasses the cache. It has no rival, and so no price."""
-    loops = sorted(tile := nest.loops, key=_dst, reverse=True)
-    return Pass("stream", "copy", (loops, loops.index(tile[0]), 1, True), runs=[nest.as_run()])
+    kernel = "stream" if streams else "copy" if side == DST else "copy along src"
+    return Pass(kernel, "copy", (loops, loops.index(tile[0]), listed, streams), cost, [run])
 
 
 def row_blocks(runs: Sequence[Run], nbytes: int) -> Pass:
@@ -196,7 +189,7 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     by_row, by_column, sheets = any(rows[3:]), any(row[3:]), count(outer)
     n, batch = sheets * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
     vectors, gaps = n * row.size * 4 / vector, rows[1:3] != (row.size * run.src, row.size * run.dst)
-    moves = 2 * vectors + 5 * n * gaps
+    moves = 2 * vectors + 8 * n * gaps
     spaced = run.src == 1 and target is DataType.f32 and abs(row.src) in (3, 4) and vector > 16
     if row.dst != run.dst or by_column or row.size < 64 or not spaced:
         each = {SRC: 0.25 if row.src == 2 * run.src else 2, DST: 2}  # Evens go by vectors.

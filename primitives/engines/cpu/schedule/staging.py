@@ -7,7 +7,6 @@ from collections.abc import Hashable, Iterable, Iterator
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import STAGING, STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest
-from primitives.engines.cpu.schedule.passes import Pass, stream
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop
 from primitives.plan.loops import count, new, side_by_side
@@ -62,8 +61,8 @@ def redirected(nest: TiledNest, side: int, start: int, strides: list[int]) -> Ti
     return new(TiledNest, (*ends, (*shared[:-1], loops[0]), tuple(loops[1:]), *rest))
 
 
-def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[Pass], int]:
-    """The nests, into the buffer where that pays; the streams from there; and its `used` bytes."""
+def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[TiledNest], int]:
+    """The nests, into the buffer where that pays; those that stream; and its `used` bytes."""
     writers, streams = [], []
     for row in side_by_side(nests, _written):
         head, width = row[0], sum([_written(x)[2] for x in row]) if row[1:] else row[0].width(DST)
@@ -74,10 +73,10 @@ def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[P
         elif row[1:] or head.conversion or width < 4 * LINE:
             origin = used - head.dst_offset
             writers += [redirected(x, DST, origin + x.dst_offset, strides) for x in row]
-            streams.append(stream(redirected(whole, SRC, used, strides).as_bits(width)))
+            streams.append(redirected(whole, SRC, used, strides).as_bits(width))
             used += nbytes
         else:
-            streams.append(stream(head))
+            streams.append(head)
     return writers, streams, used
 
 

@@ -123,12 +123,10 @@ class ColumnsPass : public Pass {
     }
     rows_.repeat(group.tile, (gathers ? group.ostrides : group.istrides).back());
     if (!staged) return;
-    const Index nbytes = bounded(__int128(std::min(staged, kMaxColumns)) * planes.pitch);
-    require(planes.pitch >= group.tile * planes.itemsize && planes.start >= 0 &&
-                planes.start <= kStagingBytes - nbytes,
-            "a tile outgrows the staging buffer");
+    require(bounded(planes.pitch) >= group.tile * planes.itemsize, "columns are malformed");
+    const Index start = bounded(planes.start), count = std::min(staged, kMaxColumns);
+    group.stage({start, bounded(start + __int128(count) * planes.pitch)});
     plane_rows_.repeat(std::min(staged, kLine), planes.pitch);
-    group.uses_staging = true;
   }
 
   void run(const Tile& tile) const override {

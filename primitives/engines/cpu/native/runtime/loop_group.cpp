@@ -16,7 +16,10 @@ namespace {
 struct ThreadBuffers {
   HeldLines held;
   Lookahead::Span upcoming[4096];
-  alignas(4096) Byte staging[kStagingBytes + 4096];
+  alignas(4096) Byte pages[4096 + kStagingBytes + 4096];
+
+  // A masked access takes a hundred times as long if a page that it leaves out is not mapped yet.
+  Byte* staging(Index used) { return pages[4095] = pages[4096 + used + kLine] = 0, pages + 4096; }
 };
 
 // Not a thread_local: the C library allocates those on first use, and aborts if it cannot.
@@ -101,7 +104,7 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
     if (buffer == kStaging) {
       require(tile > 0, "only tiles can be staged");
       reach.repeat(tile, strides.back());
-      require(reach.within({0, kStagingBytes}), "a tile outgrows the staging buffer");
+      stage(reach);
     } else {
       for (std::size_t d = 0; d < counts.size(); ++d) reach.repeat(counts[d], strides[d]);
     }
@@ -119,12 +122,16 @@ Index LoopGroup::add_run(const Run& run, Index src_bytes, std::span<const Loop> 
 
   if (streaming && tile && !indexing && run.src >= 0 && halves != &Loop::src)
     footprints_.add(ends.size(), run.src, run.src_offset, src_bytes, ins, inner);
-  uses_staging |= run.src == kStaging || run.dst == kStaging;
   ends.push_back({run.src, run.dst, run.src_offset, run.dst_offset, src_reach, dst_reach});
   nelems.push_back(run.nbytes);
   starts.push_back(row_bytes);
   istrides.append(ins), ostrides.append(outs);
   return Index(ends.size()) - 1;
+}
+
+void LoopGroup::stage(Reach reach) {
+  require(reach.within({0, kStagingBytes}), "a tile outgrows the staging buffer");
+  uses_staging = true, staged_ = std::max(staged_, reach.end);
 }
 
 void LoopGroup::make_indexed(const Indexing& given) {
@@ -165,7 +172,7 @@ void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Inde
     kernels.runs(tables, begin, end, streaming);
   } else {
     [[maybe_unused]] const DefaultRounding rounding(converts);
-    Tile at{*this, tables, call, uses_staging ? buffers()->staging : nullptr, {}, 0};
+    Tile at{*this, tables, call, uses_staging ? buffers()->staging(staged_) : nullptr, {}, 0};
     const int last = tables.depth - 1;
     const Index rows = counts[last], tiles = (rows + tile - 1) / tile;
     at.index[last] = begin % tiles * tile;

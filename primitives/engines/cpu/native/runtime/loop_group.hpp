@@ -103,6 +103,8 @@ class LoopGroup {
   // side that `halves` names counts half bytes.
   Index add_run(const Run& run, Index src_bytes, std::span<const Loop> inner = {},
                 Index Loop::* halves = nullptr);
+  // Declares bytes of the staging buffer that a pass uses.
+  void stage(Reach reach);
   // Has the rows stand for the indices, before any run is added.
   void make_indexed(const Indexing& indexing);
   // A reach, with all that the indices may add to it along one of their walks.
@@ -129,7 +131,7 @@ class LoopGroup {
  private:
   std::vector<std::unique_ptr<Pass>> passes_;
   Footprints footprints_;
-  Index rows_ = 1;
+  Index rows_ = 1, staged_ = 0;
 };
 
 inline void Tile::advance() {
