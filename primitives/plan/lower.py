@@ -101,7 +101,7 @@ def _lower(
     src_offset, dst_offset, src_scale, dst_scale, uncut = 0, 0, seed.src_scale, seed.dst_scale, []
     for dim, (n, s, d) in enumerate(zip(dims, src_start, dst_start, strict=True)):
         ins, outs = byte_digits(src, dim) if src else _NO_SOURCE, byte_digits(dst, dim)
-        src_scaled, dst_scaled = int(dim == src_axis), int(dim == dst_axis)
+        src_scaled, dst_scaled = 1 if dim == src_axis else 0, 1 if dim == dst_axis else 0
         if len(ins) == len(outs) == 1:
             a, b = ins[0][1], outs[0][1]
             uncut.append(new(Loop, (n, a, b, src_scaled, dst_scaled)))

@@ -80,7 +80,6 @@ class Builder:
         method: int,
         itemsize: int,
         start: int,
-        pitch: int,
         /,
     ) -> None: ...
     def weave(

@@ -18,7 +18,7 @@ from primitives.plan.loops import new
 
 #: The bytes of a row whose runs are worth taking one by one.
 _TINY = frozenset(range(17))
-_cycles = operator.attrgetter("cost.cycles")
+_cycles, _src = operator.attrgetter("cost.cycles"), operator.attrgetter("src")
 
 
 class Candidate(NamedTuple):
@@ -41,24 +41,19 @@ class TileWork:
 
     def __init__(self, processor: Processor, choose: Chooser | None, least_saving: float) -> None:
         self._vector, self._l1, self._choose = processor.vector, processor.l1, choose
-        self._row_block, self._used = processor.figures.row_block, 0
+        self._row_block, self.used = processor.figures.row_block, 0
         #: The cycles that more candidates must be able to save, for the time of a look at them.
         self._least_saving = -math.inf if choose else least_saving
         self._kinds: dict[tuple[int, int, int], Pass] = {}
         #: The candidates of each choice, cheapest first.
         self.choices: list[list[Candidate]] = []
 
-    def reserve(self, nbytes: int) -> int:
-        """The offset of so many bytes that no pass has taken."""
-        start, self._used = self._used, self._used + int(nbytes) + -int(nbytes) % LINE
-        return start
-
     def of_nests(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """Where there are several, their runs go in the middle, so that neighbours can join."""
         tile, several, first, runs = nests[0].tile, len(nests) > 1, [], []
         streams: list[TiledNest] = []
         if streaming:
-            nests, streams, self._used = staging.streamed(nests, self._used)
+            nests, streams, self.used = staging.streamed(nests, self.used)
         last = [passes.copy(x.as_run(), x.loops, self._vector, streams=True) for x in streams]
         for nest in nests:
             joins = several and not nest.inner
@@ -67,7 +62,7 @@ class TileWork:
                 continue
             # A conversion packs rows this short anyway, so it may as well leave them to the middle.
             packs = joins and nest.run.size < 16 and len(nests) * tile > self._least_saving
-            found = self._ways(nest, self._used, -math.inf if packs else self._least_saving)
+            found = self._ways(nest, self.used, -math.inf if packs else self._least_saving)
             for i, step in enumerate(self._take(found[packs:] or found)):
                 if not joins or (step.kernel == "convert" and not i):
                     first.append(step)
@@ -97,7 +92,7 @@ class TileWork:
     def _take(self, found: list[Candidate]) -> list[Pass]:
         found.sort(key=_cycles)
         self.choices.append(found)
-        _, chain, self._used = self._choose(found) if self._choose else found[0]
+        _, chain, self.used = self._choose(found) if self._choose else found[0]
         return chain
 
     def _ways(self, nest: TiledNest, start: int, saving: float) -> list[Candidate]:
@@ -107,11 +102,12 @@ class TileWork:
         else:
             single = passes.one_pass(nest.as_run(), nest.loops, self._vector)
         found = [new(Candidate, (step.cost, [step], start)) for step in single]
-        if not (nest.conversion or (nest.inner and nest.run.size < self._vector)):
+        is_easy = not nest.conversion and (not nest.inner or nest.run.size >= self._vector)
+        if is_easy or saving == math.inf:
             return found
         # Two passes seldom cost less than this, with a conversion's arithmetic or a few shuffles.
         n, shuffles = nest.tile * nest.row_bytes / self._vector, single[0].cost.shuffles
-        moves = 11 if all(loop.src for loop in nest.loops) else 3  # A broadcast stages little.
+        moves = 12 if all(map(_src, nest.loops)) else 3  # A broadcast stages little.
         simplest = priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2)
         enough, detours = simplest.cycles + saving, staging.detours(nest, start)
         while min(map(_cycles, found)) > enough and (detour := next(detours, None)):
@@ -134,7 +130,7 @@ class TileWork:
 
     def _joined(self, row: list[Run], tile: int, side: int) -> list[Candidate]:
         """For runs that lie side by side. A candidate with no passes leaves them apart."""
-        rows, start = Loop(tile, row[0].src_strides[-1], row[0].dst_strides[-1]), self._used
+        rows, start = Loop(tile, row[0].src_strides[-1], row[0].dst_strides[-1]), self.used
         again = (len(row) - 1) * tile * min(abs(rows[side]) / LINE, 1)
         stores = 1 + sum([-(-run.nbytes // 32) for run in row])  # Each spills onto the next one.
         own = [self._alone(run, tile).cost for run in row if side == SRC]

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from memory.common.checks import Ints
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileWork
-from primitives.engines.cpu.schedule.nests import TiledNest
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest
 from primitives.engines.cpu.schedule.passes import Pass
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling, tiled
@@ -23,7 +23,7 @@ from primitives.plan import Plan, Run
 from primitives.plan.loops import count, new, split_alike
 
 #: The cycles that a call must be able to save, for a look at more candidates.
-WORTH_A_LOOK = 10_000
+WORTH_A_LOOK = 2000
 #: What a plain copy moves in a cycle. Threads share a slow move as they would a larger copy.
 _COPIED_PER_CYCLE = 24
 TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
@@ -77,7 +77,8 @@ class Groups:
         self.listed.append(group)
 
     def add_nests(self, whole: Sequence[TiledNest]) -> None:
-        parts = [x for nest in whole for x in tiled(nest, self._tiling, not whole[1:])]
+        shared = [k for k in (SRC, DST) if len({nest[k - 1] for nest in whole}) < len(whole)]
+        parts = [x for nest in whole for x in tiled(nest, self._tiling, shared)]
         for nests in _grouped(parts) if parts[1:] else [parts]:
             counts, plain = nests[0].counts, not any(x.inner or x.conversion for x in nests)
             if not (plain and self.try_runs(counts, [x.as_run() for x in nests])):
@@ -106,8 +107,9 @@ class Groups:
         nests = [new(TiledNest, (*nest[:-1], tile)) for nest in nests]
         chain = work.of_nests(nests, self.streaming) if nests else work.of_runs(runs, tile)
         cycles = sum([found[0].cost.cycles for found in work.choices])
-        width *= 1 + int(self._per_cycle * cycles / int(tile * width))
-        self.add(LoopGroup(counts, width, tile, self.streaming, chain, work.choices), slots)
+        weighed = width * (1 + int(self._per_cycle * cycles / int(tile * width)))
+        tile = tile if work.used else self._tiling.unstaged(counts, width, tile)
+        self.add(LoopGroup(counts, weighed, tile, self.streaming, chain, work.choices), slots)
 
 
 def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:

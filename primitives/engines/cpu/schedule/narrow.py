@@ -7,6 +7,7 @@ else goes by tiles through the staging buffer: unpacked, moved or converted as a
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from memory import DataType
@@ -16,9 +17,10 @@ from primitives.engines.cpu.native import CONSTANTS, STAGING
 from primitives.engines.cpu.schedule.groups import WORTH_A_LOOK, Groups, LoopGroup
 from primitives.engines.cpu.schedule.nests import DST, SRC, Patterns, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.passes import Pass
+from primitives.engines.cpu.schedule.processor import LINE
 from primitives.engines.cpu.schedule.staging import redirected
 from primitives.engines.cpu.schedule.tiling import assigned
-from primitives.plan import Action, Loop, Nest, Plan, normalise
+from primitives.plan import Action, Loop, Nest, Plan, RunTable, normalise
 from primitives.plan.formulas import is_fixed
 from primitives.plan.loops import ONCE, Conversion, count, resized
 
@@ -28,8 +30,10 @@ WIDER = CARRIERS | {DataType.f4_e2m1: DataType.f8_e5m2}
 _TILE, _ROW = 4096, 128
 
 
-def parted(plan: Plan) -> tuple[list[Nest], list[Nest]]:
-    """The nests that count bytes, and the narrow ones, which count from the origin's low half."""
+def parted(plan: Plan) -> tuple[Sequence[Nest | RunTable], list[Nest]]:
+    """The steps that count bytes, and the narrow nests, which count from the origin's low half."""
+    if CARRIERS.keys().isdisjoint([desc.dtype for desc in plan.srcs + plan.dsts]):
+        return plan.steps, []
     ordinary: list[Nest] = []
     narrow: list[Nest] = []
     for nest in map(normalise, plan.nests()):
@@ -98,12 +102,18 @@ class Mover:
     """Lists the passes over a tile of one row, whatever its types."""
 
     def __init__(self, groups: Groups) -> None:
-        self._groups, self.work = groups, groups.new_work(WORTH_A_LOOK / 8)
+        self._groups, self._work = groups, groups.new_work(WORTH_A_LOOK / 2)
         self.passes: list[Pass] = []
 
     def finish(self, counts: Ints, elements: int) -> None:
         """Adds the loop group, which weighs as much as its elements do in f32."""
         self._groups.add(LoopGroup(counts, 4 * elements, 1, self._groups.streaming, self.passes))
+
+    def reserve(self, nbytes: int) -> int:
+        """The offset of so many bytes in the staging buffer that no pass has taken."""
+        start, nbytes = self._work.used, int(nbytes)
+        self._work.used += nbytes + -nbytes % LINE
+        return start
 
     def add(self, kernel: str, method: str, *arguments: Any) -> None:
         self.passes.append(Pass(kernel, method, arguments))
@@ -129,12 +139,12 @@ class Mover:
                 self.move(there._replace(conversion=conversion._replace(target=wider)))
             self.add_rows("pack", "packing", nest, 1, [*WIDER].index(target), True)
         elif source is target and not scales:
-            self.passes += self.work.of_nests([nest.as_bits(source.itemsize)], streaming)
+            self.passes += self._work.of_nests([nest.as_bits(source.itemsize)], streaming)
         else:
             inner, run = list(nest.inner), Loop(1, source.itemsize, target.itemsize)
             if inner and inner[-1][SRC : DST + 1] == run[SRC : DST + 1]:
                 run = inner.pop()
-            self.passes += self.work.of_nests(
+            self.passes += self._work.of_nests(
                 [nest._replace(inner=tuple(inner), run=run)], streaming
             )
 
@@ -144,5 +154,5 @@ class Mover:
             0,
             *[count(nest.inner[k + 1 :]) * dtype.itemsize for k in range(len(nest.inner))],
         ]
-        start = self.work.reserve(count(nest.inner) * dtype.itemsize)
+        start = self.reserve(count(nest.inner) * dtype.itemsize)
         return redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)

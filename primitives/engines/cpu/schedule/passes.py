@@ -46,7 +46,7 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
         roles = order, order.index(rows), len(along), len(across)
         for method, cost in _methods(along, across, rest, width, vector):
             found.append(Pass(_METHODS[method], "transpose", (*roles, method), cost, [run]))
-        if width <= 4 and min(count(along), count(across)) >= 16:
+        if width <= 4 and min(count(along), count(across)) >= 16 and across[-1].src:
             return found  # The others take a load for every element or two.
     if width < vector and rows[1:3] != (width, width) and (tile[1:] or rows.dst == width):
         found += weaves([run], loops, loops.index(rows), vector)
@@ -91,7 +91,9 @@ def _methods(
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
         # Rows with gaps go one by one through a buffer.
-        moves = vectors * (1 + 2 * vector // lane) + 5 * matrices * long * (not dense)
+        moves = vectors * (
+            1 + 2 * vector // lane + 2 * (n != short and side == DST)
+        ) + 5 * matrices * long * (not dense)
         entered = 2 * calls + matrices / 4
         yield 2, priced(0, moves, vectors * math.log2(2 * n), entered, vectors * misses)
 
@@ -100,17 +102,16 @@ def columns(runs: Sequence[Run], rows: Loop, side: int, start: int, vector: int)
     """Transposes of runs that lie side by side. Any but a dense column is parted in planes."""
     own = [(x.nbytes, (x.src_strides if side == DST else x.dst_strides)[-1]) for x in runs]
     width, whole = math.gcd(_ELEMENTS[-1], *[n for n, _ in own]), sum([n for n, _ in own])
-    pitch = int(rows.size * width + (LINE - rows.size * width) % (2 * LINE))  # An odd line count.
-    if not is_fixed(whole) or start + whole // width * pitch > STAGING_BYTES:
+    if not is_fixed(whole) or start + whole * (rows.size + 2 * LINE // width) > STAGING_BYTES:
         return
     parted, gaps = [n for n, step in own if not n == step == width], sum([n != s for n, s in own])
     staged = sum(parted) * rows.size / vector
     planes = priced(2 * staged, 12 * staged + 2 * gaps * rows.size, 4 * staged, 2 * len(parted))
     # Separate buffers are often as good as a multiple of a page apart.
-    apart = [Loop(whole // width, *[pitch if parted else PAGE] * 2)]
+    apart = [Loop(whole // width, *[LINE if parted else PAGE] * 2)]
     along, across = ([rows], apart) if side == DST else (apart, [rows])
     for method, cost in _methods(along, across, [], width, vector):
-        arguments = side == DST, method, width, start, pitch
+        arguments = side == DST, method, width, start
         yield Pass(_METHODS[method], "columns", arguments, total([cost, planes]), runs)
 
 
@@ -148,7 +149,7 @@ def copy(run: Run, tile: list[Loop], vector: int, side: int = DST, streams: bool
 
 def row_blocks(runs: Sequence[Run], nbytes: int) -> Pass:
     """Runs that take turns, each for as many rows as keep their lines in L1."""
-    rows = max(nbytes, 8 * LINE * len(runs)) // sum([run.nbytes for run in runs])
+    rows = max(nbytes, 32 * LINE * len(runs)) // sum([run.nbytes for run in runs])
     return Pass("runs", "row_blocks", (runs, power_of_two(rows)))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from memory.dtypes import CARRIERS
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Chooser
 from primitives.engines.cpu.schedule.coded import CodingSchedule
@@ -20,11 +19,8 @@ def schedule(
     plan: Plan, processor: Processor, choose: Chooser | None = None
 ) -> tuple[native.Executable, list[LoopGroup]]:
     """The executable, and what it does. A benchmark may `choose` among the candidates."""
-    steps = [step for step in plan.steps if isinstance(step, Nest)]
-    tables = [step for step in plan.steps if isinstance(step, RunTable)]
-    narrow: list[Nest] = []
-    if not CARRIERS.keys().isdisjoint([desc.dtype for desc in plan.srcs + plan.dsts]):
-        (steps, narrow), tables = parted(plan), []
+    ordinary, narrow = parted(plan)
+    steps = [step for step in ordinary if isinstance(step, Nest)]
     patterns, booked = Patterns(steps + narrow), plan.scratchpad
     tensors = plan.srcs, plan.dsts, booked.nbytes, booked.alignment
     formulas = Table(plan.srcs + plan.dsts) if plan.runtime_dims else None
@@ -39,7 +35,7 @@ def schedule(
         moved = [x for step in steps if step.src == MOVED for x in nests_of(step, plan, patterns)]
         add_indexed(groups, plan.indexing, moved)
         steps = [step for step in steps if step.src != MOVED]
-    for table in tables:
+    for table in [step for step in ordinary if isinstance(step, RunTable)]:
         slots = [booked[name].offset if name in table.slots else -1 for name in TABLES]
         if not groups.try_runs(table.counts, table.runs, slots):
             steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())

@@ -18,7 +18,7 @@ MAX_TILE = STAGING_BYTES // 4
 STRETCH = 4 * LINE
 #: Those that a tile reads and writes. In the cache, threads must not write near one another. From
 #: memory, only long reads are foreseen, while whole lines stream out in any order.
-_FROM_CACHE, _FROM_MEMORY = (STRETCH, 4 * STRETCH), (8 * STRETCH, STRETCH)
+_FROM_CACHE, _FROM_MEMORY = (2 * STRETCH, 4 * STRETCH), (8 * STRETCH, STRETCH)
 #: A loop of so many steps pays for a kernel's call.
 LONG_LOOP = 32
 
@@ -43,13 +43,18 @@ class Tiling:
         tile = max(power_of_two(min(nbytes, MAX_TILE) // width), least)
         return rows if rows < 2 * tile and (rows <= tile or rows * width <= MAX_TILE) else tile
 
+    def unstaged(self, counts: Ints, width: int, tile: int) -> int:
+        """The rows of a tile that stages nothing. It need not fit L2, so it is longer."""
+        most = min(4, math.prod(counts) // (16 * tile), 2 * MAX_TILE // (tile * width))
+        return tile * power_of_two(most) if tile < counts[-1] else tile
+
     def within(self, nbytes: int) -> int:
         """The bytes of a tile, in a loop group of so many."""
         return min(self._small, max(int(nbytes) // 4, self._least))
 
 
-def tiled(nest: TiledNest, tiling: Tiling, alone: bool) -> Iterator[TiledNest]:
-    """Gives roles to the loops in `shared`."""
+def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNest]:
+    """Gives roles to the loops in `shared`. On these `sides`, nests have buffers in common."""
     if nest.conversion and nest.row_bytes > STRETCH:
         nest = nest._replace(shared=(*nest.shared, nest.run), run=resized(nest.run, 1))
     loops, width = nest.shared, nest.row_bytes
@@ -61,10 +66,10 @@ def tiled(nest: TiledNest, tiling: Tiling, alone: bool) -> Iterator[TiledNest]:
     by_src = sorted(filter(strides.__getitem__, by_dst), key=strides.__getitem__)
 
     # Short rows with gaps between them stay rows, which the nests in the gaps can share.
-    if not alone:
+    if sides:
         at = max([k for k in by_dst if loops[k].size >= LONG_LOOP], default=0)
         runs = count(loops[at + 1 :])
-        has_gaps = strides[at] > runs * nest.width(SRC) or loops[at].dst > runs * nest.width(DST)
+        has_gaps = any(abs(loops[at][side]) > runs * nest.width(side) for side in sides)
         has_gaps &= runs == 1 or runs * width <= LINE
         if has_gaps and by_src == sorted(by_src, key=at.__gt__):
             yield nest._replace(shared=loops[: at + 1], inner=loops[at + 1 :])
@@ -73,6 +78,7 @@ def tiled(nest: TiledNest, tiling: Tiling, alone: bool) -> Iterator[TiledNest]:
     # A tile takes the innermost loops of either side, until it has a stretch of both. It then
     # grows until it pays for its calls, first where it can use the same scales again.
     reads, writes = _FROM_MEMORY if tiling.streaming else _FROM_CACHE
+    reads = min(reads * max(nest.run.src // nest.run.dst, 1), 8 * STRETCH)  # It converts those.
     writes *= 4 if any(loops[-1][3:]) else 1  # It will not grow along a loop with scales.
     row, steps = nest.run if nest.run.size > 1 else loops[-1], [1] * len(loops)
     spreads = nest.conversion and (any(row[3:]) or row.size < LONG_LOOP)  # Long rows take one each.

@@ -99,7 +99,8 @@ class Executable::Held {
     const bool many = PyList_Check(given) || PyTuple_Check(given);
     if (n != (many ? std::size_t(PySequence_Fast_GET_SIZE(given)) : 1)) return false;
     PyObject* const* items = many ? PySequence_Fast_ITEMS(given) : &given;
-    for (std::size_t i = 0; i < n; ++i) objects.push_back(Py_NewRef(items[i]));
+    objects.resize(objects.size() + n);
+    std::transform(items, items + n, objects.end() - n, [](PyObject* x) { return Py_NewRef(x); });
     return true;
   }
 };
@@ -139,17 +140,26 @@ bool Executable::prepare(const Held& held, nb::handle scratchpad, nb::handle qua
   if (!held.complete) return false;
   const std::size_t n = parameters_.size();
   Few<Index, 256> values(formulas_ ? formulas_->slots() : 0);
-  Few<Reach, 64> holds(n);
+  Few<Reach, 64> holds(formulas_ ? n : 0);
   move.origins.resize(n);
   for (std::size_t i = 0; i < n; ++i) {
     Location location;
     if (!parameters_[i].locate(held.objects[i], checked, formulas_ ? values.data() : nullptr,
                                location))
       return false;
-    move.origins[i] = location.origin, holds[i] = location.bytes;
+    move.origins[i] = location.origin;
+    if (formulas_) {
+      holds[i] = location.bytes;
+    } else if (!program_->reaches[i].within(location.bytes)) {
+      return false;
+    }
   }
-  if (!(move.program = formulas_ ? program_for(values.data(), checked) : program_)) return false;
-  for (std::size_t i = 0; i < n; ++i)
+  if (formulas_) {
+    if (!(move.program = program_for(values.data(), checked))) return false;
+  } else {  // A call outlives no executable, and so is spared the atomic count of an owner.
+    move.program = checked ? program_ : decltype(program_)(decltype(program_)(), program_.get());
+  }
+  for (std::size_t i = 0; i < holds.size(); ++i)
     if (!move.program->reaches[i].within(holds[i])) return false;
 
   if (!scratchpad.is_none() && (scratchpad_bytes_ || !checked)) {

@@ -166,7 +166,8 @@ class Recipe::Maker {
     } else if (step == columns) {
       const bool gathers = words.word();
       const Method method = Method(words.word());
-      add_columns(*group_, listed, gathers, method, {words.word(), words.word(), words.word()});
+      const Index itemsize = words.word();
+      add_columns(*group_, listed, gathers, method, itemsize, words.word());
     } else {
       require(!group_->tile, "runs without a pass take no tiles");
       for (const Run& run : listed) group_->add_run(run, run.nbytes);

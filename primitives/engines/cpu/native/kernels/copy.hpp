@@ -234,7 +234,8 @@ INLINE void copy_rows(const Block block, Index spare = 0) {
     const Index ahead = 16 * block.dst_stride + n - 1;
     const bool fetches = fetches_output();
     return with_move(n, [&](auto move) LAMBDA {
-      if (n < 16 || !fetches) return each_short_row(rest, move);
+      if (n < 16) return each_short_row(rest, move);
+      if (!fetches) return each_row(rest, move);
       each_row(rest,
                [=](Byte* dst, const Byte* src) LAMBDA { prefetch<1>(dst, ahead), move(dst, src); });
     });

@@ -9,31 +9,30 @@ namespace {
 
 #if defined(__AVX2__)
 
-// Bytes that lie 3 or 4 apart, forwards or backwards, as a channel of an image does, to f32. Half
-// a vector at either end of some elements holds them all, and the shuffle that widens them picks.
+// Bytes that lie 3 or 4 apart, forwards or backwards, as a channel of an image does, to f32. A
+// vector's bytes hold those of its floats, and the shuffle that widens them picks.
 template <class From, Terms terms>
 NOINLINE void spaced_kernel(const Block& block, Index step, const Affine& affine) {
-  constexpr Index kHalf = kVector / 2;
   constexpr int shift = std::is_signed_v<From> ? 24 : 0;  // It comes down with its sign.
-  const Index first = step < 0 ? 1 - kHalf : 0, last = (kFloats - 1) * step + 1 - kHalf - first;
+  // With AVX-512 one masked load has them all, and otherwise a lane from either end does.
+  constexpr Index kWindow = kVector == kLine ? kLine : kLane;
+  const Index first = step < 0 ? 1 - kWindow : 0, last = (kFloats - 1) * step + 1 - kWindow - first;
   Bits picks;
   for (int k = 0; k < kFloats; ++k)
-    picks[k] = (0x80808000 | (k * step + (2 * k < kFloats ? -first : kHalf - last))) << shift;
+    picks[k] = (0x80808000 | (k * step - (kVector == kLine || 2 * k < kFloats ? first : last)))
+               << shift;
   const Index n = block.n;
   each_row_and_formula<terms>(block, affine, [=](Byte* dst, auto src, auto formula) LAMBDA {
-    cover<4 * kFloats, 4, 4>(n, dst, dst, [&](Index i) LAMBDA {
-      UNROLL for (int v = 0; v < 4 * kFloats; v += kFloats) {
-        const Byte *at = src + (i + v) * step, *low = at + first, *high = at + last;
+    cover<kFloats, 4, 4>(n, dst, dst, [&](Index i) LAMBDA {
+      const Byte* const at = src + i * step;
 #if defined(__AVX512VBMI__)
-        const auto both =
-            _mm512_inserti64x4(_mm512_castsi256_si512(load<__m256i>(low)), load<__m256i>(high), 1);
-        const auto x =
-            _mm512_maskz_permutexvar_epi8(0x1111111111111111u << shift / 8, __m512i(picks), both);
+      const __mmask64 present = step < 0 ? ~0ull << (last - first) : ~0ull >> -last;
+      const auto x = _mm512_maskz_permutexvar_epi8(0x1111111111111111u << shift / 8, __m512i(picks),
+                                                   _mm512_maskz_loadu_epi8(present, at + first));
 #else
-        const auto x = pick(load_lanes([&](int k) { return k ? high : low; }), Vec<Byte>(picks));
+      const auto x = pick(load_lanes([&](int k) { return at + (k ? last : first); }), Vec<Byte>(picks));
 #endif
-        store(dst + 4 * (i + v), formula(__builtin_convertvector(Ints(x) >> shift, Floats), 0));
-      }
+      store(dst + 4 * i, formula(__builtin_convertvector(Ints(x) >> shift, Floats), 0));
     });
   });
 }
@@ -98,11 +97,20 @@ NOINLINE void look_up(const Block& block, const Answers& answers) {
                                   _mm512_permutex2var_epi8(plane[2], x, plane[3]));
   };
   const Index n = block.n;
-  if (Size == 1 && n < kLine) {  // Two halves, which overlap.
+  if (Size == 1 && n < kLongRun) {
+    // Half lines, which straddle two lines less often. The last two may overlap their neighbours.
     return each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {
-      const __m512i head = _mm512_castsi256_si512(load<__m256i>(src));
-      const __m512i x = answer(_mm512_inserti64x4(head, load<__m256i>(src + n - 32), 1), table[0]);
-      store(dst, _mm512_castsi512_si256(x)), store(dst + n - 32, _mm512_extracti64x4_epi64(x, 1));
+      const auto put = [&](__m512i x, Index low, Index high) LAMBDA {
+        x = answer(x, table[0]);
+        store(dst + low, _mm512_castsi512_si256(x));
+        if (high > low) store(dst + high, _mm512_extracti64x4_epi64(x, 1));
+      };
+      Index at = 0;
+      for (; at + kLine <= n; at += kLine) put(load<__m512i>(src + at), at, at + 32);
+      if (at == n) return;
+      const Index high = n - 32, low = min(at, high);
+      const __m512i head = _mm512_castsi256_si512(load<__m256i>(src + low));
+      put(_mm512_inserti64x4(head, load<__m256i>(src + high), 1), low, high);
     });
   }
   each_row(block, [&](Byte* dst, const Byte* src) LAMBDA {

@@ -71,7 +71,12 @@ NOINLINE void copy_rows_of_runs(const RunTables& tables, Index first, Index rows
     for (Index run = 0; run < runs; ++run) lengths |= nelems[run];
     LineWriter<Streaming> writer(row.dst(0), lengths);
     for (; rows--; row.advance())
-      for (Index run = 0; run < runs; ++run) writer.append(row.src(run), nelems[run]);
+      for (Index run = 0; run < runs; ++run) {
+        // The processor does not foresee masked loads, and a short run has little else.
+        for (Index at = 0; Streaming && at < min(nelems[run], kLongRun); at += kLine)
+          prefetch(row.src(run), at + 4 * kLongRun);
+        writer.append(row.src(run), nelems[run]);
+      }
     writer.flush();
   } else {
     for (; rows--; row.advance())
@@ -117,7 +122,8 @@ void copy_tile_as(const RunTables& tables, const RunTile tile) {
     for (Index run = tile.first; run < tile.end; ++run) {
       const Index last = (run + 1) * depth - 1;
       const Index n = in.t.nelems[run], stride = in.t.ostrides[last];
-      const bool is_continued = run + 1 < tile.end && out.dst(run + 1) == out.dst(run) + n &&
+      const bool is_continued = n < 32 && run + 1 < tile.end &&
+                                out.dst(run + 1) == out.dst(run) + n &&
                                 in.t.ostrides[last + depth] == stride;
       copy_rows({in.src(run) + tile.src.shift, out.dst(run) + tile.dst.shift, n, rows,
                  in.t.istrides[last], stride},

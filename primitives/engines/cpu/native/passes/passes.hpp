@@ -43,13 +43,10 @@ void add_convert(LoopGroup& group, const Run& run, const InnerTile& inner, Type 
 void add_transpose(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                    std::size_t across, Method method);
 
-// Room in the staging buffer for columns of `itemsize` bytes, `pitch` apart.
-struct Planes {
-  Index itemsize, start, pitch;
-};
-
-// Runs of up to a line that lie side by side in one buffer: the destination, if it `gathers`.
-void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method, const Planes& planes);
+// Runs of up to a line that lie side by side in one buffer: the destination, if it `gathers`. Their
+// columns of `itemsize` bytes may be staged from `start` on, each with two lines to spare.
+void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method, Index itemsize,
+                 Index start);
 
 // The latest tables of weaves, which take longer to work out than all the rest of a program.
 struct WeaveTables;

@@ -102,9 +102,13 @@ class TransposePass : public InnerTilePass {
 // one dense column goes by way of the staging buffer, where each of its elements has a plane.
 class ColumnsPass : public Pass {
  public:
-  ColumnsPass(LoopGroup& group, Runs runs, bool gathers, Method method, const Planes& planes)
-      : first_(group.ends.size()), gathers_(gathers), method_(method), planes_(planes) {
-    check_width(planes.itemsize);
+  ColumnsPass(LoopGroup& group, Runs runs, bool gathers, Method method, Index itemsize, Index start)
+      : first_(group.ends.size()),
+        gathers_(gathers),
+        method_(method),
+        itemsize_(itemsize),
+        start_(bounded(start)) {
+    check_width(itemsize);
     const Run& head = runs[0];
     Index column = 0, staged = 0;
     for (const Run& run : runs) {
@@ -114,19 +118,18 @@ class ColumnsPass : public Pass {
                         run.dst_offset == head.dst_offset + column
                   : run.src == head.src && std::ranges::equal(run.src_strides, head.src_strides) &&
                         run.src_offset == head.src_offset + column;
-      require(side_by_side && run.nbytes <= kLine && run.nbytes % planes.itemsize == 0,
+      require(side_by_side && run.nbytes <= kLine && run.nbytes % itemsize == 0,
               "columns are malformed");
       const Index stride = (gathers ? group.istrides : group.ostrides).back();
-      Part& part = parts_.emplace_back(Part{run.nbytes / planes.itemsize, stride, -1});
+      Part& part = parts_.emplace_back(Part{run.nbytes / itemsize, stride, -1});
       if (part.columns > 1) part.rows = table_for(group.tile, stride);
       column += run.nbytes, staged += is_direct(part) ? 0 : part.columns;
     }
     rows_.repeat(group.tile, (gathers ? group.ostrides : group.istrides).back());
     if (!staged) return;
-    require(bounded(planes.pitch) >= group.tile * planes.itemsize, "columns are malformed");
-    const Index start = bounded(planes.start), count = std::min(staged, kMaxColumns);
-    group.stage({start, bounded(start + __int128(count) * planes.pitch)});
-    plane_rows_.repeat(std::min(staged, kLine), planes.pitch);
+    pitch_ = ((group.tile * itemsize + kLine - 1) / kLine | 1) * kLine;  // Odd, to use every set.
+    group.stage({start_, start_ + std::min(staged, kMaxColumns) * pitch_});
+    plane_rows_.repeat(std::min(staged, kLine), pitch_);
   }
 
   void run(const Tile& tile) const override {
@@ -145,9 +148,8 @@ class ColumnsPass : public Pass {
       const Rows columns{offsets, count, 0, skew % kLine == 0}, rows = rows_.rows(tile.rows);
       if (gathers_) exchange_planes(tile, first, end);
       tile.group.kernels.transpose({tile.src(first_ + first), tile.dst(first_ + first),
-                                    gathers_ ? columns : rows, gathers_ ? rows : columns,
-                                    planes_.itemsize, method_, kOnce,
-                                    gathers_ ? 0 : tile.src_end(first_)});
+                                    gathers_ ? columns : rows, gathers_ ? rows : columns, itemsize_,
+                                    method_, kOnce, gathers_ ? 0 : tile.src_end(first_)});
       if (!gathers_) exchange_planes(tile, first, end);
     }
   }
@@ -160,16 +162,14 @@ class ColumnsPass : public Pass {
     Index columns, stride, rows;
   };
 
-  bool is_direct(const Part& part) const {
-    return part.columns == 1 && part.stride == planes_.itemsize;
-  }
+  bool is_direct(const Part& part) const { return part.columns == 1 && part.stride == itemsize_; }
 
   Byte* own(const Tile& tile, Index part) const {
     return gathers_ ? const_cast<Byte*>(tile.src(first_ + part)) : tile.dst(first_ + part);
   }
 
   Byte* plane_at(const Tile& tile, Index plane) const {
-    return tile.staging + planes_.start + plane * planes_.pitch;
+    return tile.staging + start_ + plane * pitch_;
   }
 
   Index table_for(Index rows, Index stride) {
@@ -181,7 +181,7 @@ class ColumnsPass : public Pass {
 
   void exchange_planes(const Tile& tile, std::size_t first, std::size_t end) const {
     const Kernels& kernels = tile.group.kernels;
-    const Index size = planes_.itemsize;
+    const Index size = itemsize_;
     for (Index plane = 0; first < end; ++first) {
       const Part& part = parts_[first];
       if (is_direct(part)) continue;
@@ -202,7 +202,8 @@ class ColumnsPass : public Pass {
   const Index first_;
   const bool gathers_;
   const Method method_;
-  const Planes planes_;
+  const Index itemsize_, start_;
+  Index pitch_ = 0;
   std::vector<Part> parts_;
   std::vector<RowTable> tables_;
   RowTable rows_, plane_rows_;
@@ -215,9 +216,10 @@ void add_transpose(LoopGroup& group, const Run& run, const InnerTile& inner, std
   group.add_pass(std::make_unique<TransposePass>(group, run, inner, along, across, method));
 }
 
-void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method, const Planes& planes) {
+void add_columns(LoopGroup& group, Runs runs, bool gathers, Method method, Index itemsize,
+                 Index start) {
   require(group.tile > 0 && !runs.empty(), "columns are malformed");
-  group.add_pass(std::make_unique<ColumnsPass>(group, runs, gathers, method, planes));
+  group.add_pass(std::make_unique<ColumnsPass>(group, runs, gathers, method, itemsize, start));
 }
 
 }  // namespace primitives

@@ -180,10 +180,10 @@ void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Inde
       at.index[d] = outer % counts[d];
     at.rows = std::min(tile, rows - at.index[last]);
     Lookahead ahead{};
-    Tile next = at;
     at.ahead = &ahead;
     for (Index unit = begin; unit < end; ++unit, at.advance()) {
       if (streamed) {
+        Tile next = at;
         next.advance();
         ahead = footprints_.lookahead(next, streamed * at.rows, buffers()->upcoming);
       }
