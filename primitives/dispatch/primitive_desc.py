@@ -152,7 +152,7 @@ class PrimitiveDesc(abc.ABC):
             for name, takes in ("it", self.takes), (f"engine {engine.name!r}", engine.takes):
                 if "saturate" not in takes:
                     raise Unimplemented(f"{name} does not take saturate=True")
-        if not problem.dtypes.isdisjoint(CARRIERS):
+        if not CARRIERS.keys().isdisjoint(problem.dtypes):
             low_bit = min(map(str, problem.dtypes.intersection(CARRIERS)))
             engine._require_low_bit(low_bit)
             # To an implementation, e8m0 that only moves is a byte like any other.

@@ -99,16 +99,21 @@ def _lower(
     nests: list[tuple[int, int, int, int, tuple[Loop, ...]]] = [(0, 0, 0, 0, ())]
     # What all of them have, from the dims that no block cuts.
     src_offset, dst_offset, src_scale, dst_scale, uncut = 0, 0, seed.src_scale, seed.dst_scale, []
-    for dim, (n, s, d) in enumerate(zip(dims, src_start, dst_start, strict=True)):
-        ins, outs = byte_digits(src, dim) if src else _NO_SOURCE, byte_digits(dst, dim)
+    blocked = dict(dst.inner_blocks + src.inner_blocks if src else dst.inner_blocks)
+    src_size, dst_size = (src or dst).dtype.itemsize, dst.dtype.itemsize
+    for dim, n in enumerate(dims):
+        s, d = src_start[dim], dst_start[dim]
+        if n == 1 and not (s or d):
+            continue
         src_scaled, dst_scaled = 1 if dim == src_axis else 0, 1 if dim == dst_axis else 0
-        if len(ins) == len(outs) == 1:
-            a, b = ins[0][1], outs[0][1]
+        if dim not in blocked:
+            a, b = src.strides[dim] * src_size if src else 0, dst.strides[dim] * dst_size
             uncut.append(new(Loop, (n, a, b, src_scaled, dst_scaled)))
             if s or d:
                 src_offset, dst_offset = src_offset + s * a, dst_offset + d * b
                 src_scale, dst_scale = src_scale + s * src_scaled, dst_scale + d * dst_scaled
             continue
+        ins, outs = byte_digits(src, dim) if src else _NO_SOURCE, byte_digits(dst, dim)
         grown = []
         for first, steps in cut(0, n, ins, s, outs, d):
             loops = tuple(
@@ -124,7 +129,7 @@ def _lower(
                     f"{MAX_NESTS} pieces"
                 )
         nests = grown
-    action, i, j, *_, value = seed
+    action, i, j, _, _, _, _, _, value = seed
     found = []
     for a, b, p, q, loops in nests:
         starts = src_offset + a, dst_offset + b, (*uncut, *loops), src_scale + p, dst_scale + q
@@ -135,7 +140,7 @@ def _lower(
 def byte_digits(desc: MemoryDesc, dim: int) -> Digits:
     """The digits of a dim, with strides in bytes, less any that just continues the one below."""
     itemsize = desc.dtype.itemsize
-    if desc.outer_dims[dim] == desc.padded_dims[dim]:
+    if not desc.inner_blocks:
         return ((1, desc.strides[dim] * itemsize),)
     kept: list[tuple[int, int]] = []
     for weight, stride in digits(dim, desc.strides[dim], desc.inner_blocks):
@@ -156,7 +161,7 @@ def cut(first: int, stop: int, src: Digits, s: int, dst: Digits, d: int) -> Iter
     dst_block, dst_stride = _top_digit(dst, d + first, d + stop)
     period = math.lcm(src_block, dst_block)
     if period == 1:
-        yield Segment(first, ((stop - first, 1, src_stride, dst_stride),))
+        yield new(Segment, (first, ((stop - first, 1, src_stride, dst_stride),)))
         return
     start = first + (-(d + first) % dst_block if dst_block > 1 else -(s + first) % src_block)
     repeats = (stop - start) // period

@@ -36,11 +36,11 @@ def merge(loops: Iterable[Loop]) -> tuple[Loop, ...]:
     merged: list[Loop] = []
     outer = None
     for loop in loops:
-        n, src, dst, src_scale, dst_scale = loop
         # Most differ in the first stride, which is quicker to see.
-        continues = outer and outer.src == n * src and outer.dst == n * dst
-        if outer and continues and outer[3:] == (n * src_scale, n * dst_scale):
-            loop = Loop(merged.pop().size * n, src, dst, src_scale, dst_scale)
+        if outer and outer.src == loop.size * loop.src:
+            n, _, dst, src_scale, dst_scale = loop
+            if outer[2:] == (n * dst, n * src_scale, n * dst_scale):
+                loop = tuple.__new__(Loop, (merged.pop().size * n, *loop[1:]))
         merged.append(outer := loop)
     return tuple(merged)
 

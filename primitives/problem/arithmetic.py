@@ -146,11 +146,12 @@ def _action(
     if dst.quant.saturate and dst.desc.dtype is DataType.e8m0:
         raise ValueError(f"{dst.argument} saturates, but {dst.name} is e8m0, which cannot")
     saturates = dst.quant.saturate and not is_integer(dst.desc.dtype)
-    if _are_equal(ins + outs, [1.0, 0.0] * 2, False):
-        # A dynamic scale that happens to be 1 keeps its plan, unless a float would cost exactness.
-        absent = src.quant is dst.quant is _IDENTITY
-        if absent or {src.desc.dtype, dst.desc.dtype} <= _WIDE_INTEGERS:
-            return Action.CAST
+    # A dynamic scale that happens to be 1 keeps its plan, unless a float would cost exactness.
+    if src.quant is dst.quant is _IDENTITY or (
+        {src.desc.dtype, dst.desc.dtype} <= _WIDE_INTEGERS
+        and _are_equal(ins + outs, [1.0, 0.0] * 2, False)
+    ):
+        return Action.CAST
     if max(src.desc.dtype.itemsize, dst.desc.dtype.itemsize) < 8:
         _require_f32(src.argument, *ins)
         _require_f32(dst.argument, *outs)
@@ -215,5 +216,5 @@ def _lay_out(
         if not (zero if isinstance(zero, float) else zero.any()):
             zero = -0.0 if is_dst else 0.0
         quant_params[0, columns], quant_params[1, columns] = scale, zero
-    quant_params.flags.writeable = False
+    quant_params.setflags(write=False)
     return tuple(places[: len(ins)]), tuple(places[len(ins) :]), quant_params

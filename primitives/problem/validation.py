@@ -36,6 +36,8 @@ def require_dims(
     name: str, dims: Sequence[int], other: str, expected: Sequence[int], free: int | None = None
 ) -> None:
     """Refuse `dims` that differ from those `expected`, except in the dim `free`."""
+    if dims == expected:
+        return
     if len(dims) != len(expected):
         raise ValueError(f"{name} has {len(dims)} dims, but {other} has {len(expected)}")
     for dim, (n, wanted) in enumerate(zip(dims, expected, strict=True)):

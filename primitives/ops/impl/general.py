@@ -23,7 +23,7 @@ class General(PrimitiveDesc):
     def nests(self) -> Iterator[Nest]:
         """The steps of the plan."""
         op = self.op
-        for i, box in enumerate(op.placements()):
+        for i, box in enumerate(op._problem.placements):
             src_scales, dst_scales = op.scales(box)
             yield from lower_move(
                 op.srcs[box.src],

@@ -11,14 +11,14 @@ from primitives.engines.cpu.native import STAGING_BYTES
 from primitives.engines.cpu.schedule import passes, staging
 from primitives.engines.cpu.schedule.cost import Cost, priced, total
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, rows_of
-from primitives.engines.cpu.schedule.passes import Pass
+from primitives.engines.cpu.schedule.passes import Pass, cycles_of
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.plan import Loop, Run
 from primitives.plan.loops import new
 
 #: The bytes of a row whose runs are worth taking one by one.
 _TINY = frozenset(range(17))
-_cycles, _src = operator.attrgetter("cost.cycles"), operator.attrgetter("src")
+_src = operator.attrgetter("src")
 
 
 class Candidate(NamedTuple):
@@ -51,10 +51,10 @@ class TileWork:
     def of_nests(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """Where there are several, their runs go in the middle, so that neighbours can join."""
         tile, several, first, runs = nests[0].tile, len(nests) > 1, [], []
-        streams: list[TiledNest] = []
+        last = []
         if streaming:
             nests, streams, self.used = staging.streamed(nests, self.used)
-        last = [passes.copy(x.as_run(), x.loops, self._vector, streams=True) for x in streams]
+            last = [passes.copy(x.as_run(), x.loops, self._vector, streams=True) for x in streams]
         for nest in nests:
             joins = several and not nest.inner
             if not nest.conversion and (joins or (several and nest.row_bytes in _TINY)):
@@ -90,7 +90,7 @@ class TileWork:
         return [*chain, passes.row_blocks(rest, self._row_block)] if rest else chain
 
     def _take(self, found: list[Candidate]) -> list[Pass]:
-        found.sort(key=_cycles)
+        found.sort(key=cycles_of)
         self.choices.append(found)
         _, chain, self.used = self._choose(found) if self._choose else found[0]
         return chain
@@ -107,15 +107,15 @@ class TileWork:
             return found
         # Two passes seldom cost less than this, with a conversion's arithmetic or a few shuffles.
         n, shuffles = nest.tile * nest.row_bytes / self._vector, single[0].cost.shuffles
-        moves = 12 if all(map(_src, nest.loops)) else 3  # A broadcast stages little.
+        moves = 12 if all(map(_src, nest.shared[-1:] + nest.inner)) else 3  # A broadcast reads few.
         simplest = priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2)
         enough, detours = simplest.cycles + saving, staging.detours(nest, start)
-        while min(map(_cycles, found)) > enough and (detour := next(detours, None)):
+        while min(map(cycles_of, found)) > enough and (detour := next(detours, None)):
             *halves, end = detour
             lines = 2 * (end - start) / LINE * (1 + (end - start > self._l1 // 2))
             # The move that goes with a conversion may take two passes itself.
-            savings = [math.inf if x.conversion is nest.conversion else saving for x in halves]
-            there, back = [min(x, key=_cycles) for x in map(self._ways, halves, [end] * 2, savings)]
+            savings = [(x, math.inf if x.conversion is nest.conversion else saving) for x in halves]
+            there, back = [min(self._ways(x, end, n), key=cycles_of) for x, n in savings]
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
                 found.append(Candidate(cost, there.passes + back.passes, end))
@@ -125,7 +125,7 @@ class TileWork:
         """The cheapest pass for a run of this kind, wherever it lies."""
         if (kind := (run.nbytes, run.src_strides[-1], run.dst_strides[-1])) not in self._kinds:
             found = passes.one_pass(run, [Loop(tile, *kind[1:])], self._vector)
-            self._kinds[kind] = min(found, key=_cycles)
+            self._kinds[kind] = min(found, key=cycles_of)
         return self._kinds[kind]
 
     def _joined(self, row: list[Run], tile: int, side: int) -> list[Candidate]:
@@ -135,6 +135,6 @@ class TileWork:
         stores = 1 + sum([-(-run.nbytes // 32) for run in row])  # Each spills onto the next one.
         own = [self._alone(run, tile).cost for run in row if side == SRC]
         apart = total([priced(again, 0 if own else 2 * stores * tile, 0, 0), *own])
-        ways = [*passes.columns(row, rows, side, start, self._vector)]
-        ways += passes.weaves(row, [rows], 0, self._vector) if side == DST else []
+        ways = [*passes.weaves(row, [rows], 0, self._vector)] if side == DST else []
+        ways += passes.columns(row, rows, side, start, self._vector)
         return [Candidate(apart, [], start), *[Candidate(x.cost, [x], start) for x in ways]]

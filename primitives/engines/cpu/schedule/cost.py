@@ -60,8 +60,9 @@ def overflow(loops: Sequence[Loop], side: int, most: int = 1 << 30) -> float:
     for loop in reversed(loops):
         stride, size = loop[side], loop.size if loop.size < most else most
         most = -(-most // size)
-        if not -LINE < stride < LINE:
-            drift = min(stride % PAGE, -stride % PAGE)  # By less than a line, rows still collide.
+        if size > 1 and not -LINE < stride < LINE:
+            drift = PAGE // 2 - abs(stride % PAGE - PAGE // 2)  # By under a line, rows collide.
             sets *= min(size, PAGE // math.gcd(stride, PAGE), 1 + drift * size // LINE)
             lines *= size
-    return max(1 - WAYS * min(sets, PAGE // LINE) / lines, 0) if lines > WAYS else 0
+    room = WAYS * (sets if sets < PAGE // LINE else PAGE // LINE)
+    return 1 - room / lines if lines > room else 0

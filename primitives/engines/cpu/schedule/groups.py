@@ -77,10 +77,10 @@ class Groups:
         self.listed.append(group)
 
     def add_nests(self, whole: Sequence[TiledNest]) -> None:
-        shared = [k for k in (SRC, DST) if len({nest[k - 1] for nest in whole}) < len(whole)]
-        parts = [x for nest in whole for x in tiled(nest, self._tiling, shared)]
+        sides = [k for k in (SRC, DST) if whole[1:] and len({x[k - 1] for x in whole}) < len(whole)]
+        parts = [x for nest in whole for x in tiled(nest, self._tiling, sides)]
         for nests in _grouped(parts) if parts[1:] else [parts]:
-            counts, plain = nests[0].counts, not any(x.inner or x.conversion for x in nests)
+            counts, plain = nests[0].counts, not [x for x in nests if x.inner or x.conversion]
             if not (plain and self.try_runs(counts, [x.as_run() for x in nests])):
                 self._add_tiles(counts, nests, [], _NO_SLOTS)
 
@@ -102,9 +102,9 @@ class Groups:
         self, counts: Ints, nests: list[TiledNest], runs: Sequence[Run], slots: Sequence[int]
     ) -> None:
         widths = [nest.row_bytes for nest in nests] or [run.nbytes for run in runs]
-        tile = self._tiling.rows(counts, widths, max([1, *[nest.tile for nest in nests]]))
+        tile = self._tiling.rows(counts, widths, max([nest.tile for nest in nests] or [1]))
         work, width = self.new_work(WORTH_A_LOOK * tile / math.prod(counts)), sum(widths)
-        nests = [new(TiledNest, (*nest[:-1], tile)) for nest in nests]
+        nests = [x if x.tile == tile else new(TiledNest, (*x[:-1], tile)) for x in nests]
         chain = work.of_nests(nests, self.streaming) if nests else work.of_runs(runs, tile)
         cycles = sum([found[0].cost.cycles for found in work.choices])
         weighed = width * (1 + int(self._per_cycle * cycles / int(tile * width)))
@@ -113,10 +113,7 @@ class Groups:
 
 
 def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
-    """Nests that can walk the same loops, in the destinations' order, while a row fits a tile.
-
-    Any such nests may share a loop group, and those that share cache lines need to.
-    """
+    """Nests that can walk the same loops, and so meet in the cache, while a row fits a tile."""
     by_rows, groups = collections.defaultdict(list), collections.defaultdict(list)
     for nest in sorted(nests, key=operator.attrgetter("dst", "dst_offset")):
         by_rows[count(nest.shared)].append(nest)

@@ -10,7 +10,7 @@ from primitives.engines.cpu.native import CONSTANTS
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Nest, Plan, Run
 from primitives.plan.formulas import cut
-from primitives.plan.loops import Conversion, Loops, count, new, resized, shifted, side_by_side
+from primitives.plan.loops import Conversion, Loops, count, new, side_by_side
 
 #: A side is the place of its stride in a loop.
 SRC, DST = 1, 2
@@ -43,7 +43,7 @@ class TiledNest(NamedTuple):
     def row_bytes(self) -> int:
         """What one row holds, on the wider side."""
         size, src, dst, _, _ = self.run
-        return size * (src if src > dst else dst) * count(self.inner)
+        return size * (src if src > dst else dst) * (count(self.inner) if self.inner else 1)
 
     @property
     def counts(self) -> Ints:
@@ -52,7 +52,7 @@ class TiledNest(NamedTuple):
     @property
     def loops(self) -> list[Loop]:
         """The loops of one tile, its rows first."""
-        return [resized(self.shared[-1], self.tile), *self.inner]
+        return [new(Loop, (self.tile, *self.shared[-1][1:])), *self.inner]
 
     def as_run(self) -> Run:
         """For the native builder, to which a conversion's run is one element."""
@@ -71,19 +71,22 @@ class TiledNest(NamedTuple):
 
     def unrolled(self) -> list[Run]:
         """Each run of the inner tile by itself."""
-        nests = [self]
-        for loop in self.inner:
-            nests = [shifted(nest, loop, i) for nest in nests for i in range(loop.size)]
-        return [nest.as_run() for nest in nests]
+        run, starts = self.as_run(), [(self.src_offset, self.dst_offset)]
+        for n, src, dst, _, _ in self.inner:
+            starts = [(a + i * src, b + i * dst) for a, b in starts for i in range(n)]
+        return [new(Run, (*run[:2], *start, *run[4:])) for start in starts]
 
 
 class Patterns:
     """A plan's fill values, each repeated over a few lines. A fill is a copy from there."""
 
     def __init__(self, nests: Iterable[Nest]) -> None:
-        values = dict.fromkeys([nest.value for nest in nests if nest.src is None])
-        self.offsets = {value: i * _PATTERN for i, value in enumerate(values)}
-        self.data = b"".join([(value * _PATTERN)[:_PATTERN] for value in self.offsets])
+        self.offsets: dict[bytes, int] = {}
+        self.data = b""
+        for nest in nests:
+            if nest.src is None and nest.value not in self.offsets:
+                self.offsets[nest.value] = len(self.data)
+                self.data += (nest.value * _PATTERN)[:_PATTERN]
 
 
 def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
@@ -91,7 +94,7 @@ def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
     _, src, dst, src_offset, dst_offset, loops, _, _, value = step
     target = plan.dsts[dst].dtype
     source = target if src is None else plan.srcs[src].dtype
-    run = Loop(1, source.itemsize, target.itemsize)
+    run = new(Loop, (1, source.itemsize, target.itemsize, 0, 0))
     if loops and loops[-1].dst == run.dst and (src is None or loops[-1].src == run.src):
         loops, run = loops[:-1], loops[-1]
     nbytes = run.size * run.dst
@@ -105,13 +108,13 @@ def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
             dst_offset += whole
             yield TiledNest(CONSTANTS, dst, start, dst_offset, loops, (), Loop(rest, 1, 1))
     else:
-        run = run if (conversion := Conversion.of(step, plan)) else Loop(nbytes, 1, 1)
-        yield TiledNest(src, dst, src_offset, dst_offset, loops, (), run, conversion)
+        run = run if (conversion := Conversion.of(step, plan)) else new(Loop, (nbytes, 1, 1, 0, 0))
+        yield new(TiledNest, (src, dst, src_offset, dst_offset, loops, (), run, conversion, 1))
 
 
 def power_of_two(n: int) -> int:
     """The largest one that is at most `n`, and 1 at least."""
-    return 1 << max(n.bit_length() - 1, 0)
+    return 1 << (n | 1).bit_length() - 1
 
 
 def rows_of(runs: Iterable[Run], side: int, short: int) -> Iterator[list[Run]]:

@@ -14,7 +14,7 @@ from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Run
 from primitives.plan.formulas import is_fixed
-from primitives.plan.loops import ONCE, count
+from primitives.plan.loops import ONCE, count, new
 from primitives.plan.normalise import merge
 from primitives.plan.terms import Operation
 
@@ -24,7 +24,7 @@ _ELEMENTS = 1, 2, 4, 8, 16
 #: The native term that follows those of a computation.
 _SATURATE = [(len(Operation), 0, 0)]
 TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
-_dst = operator.itemgetter(DST)
+_dst, cycles_of = operator.itemgetter(DST), operator.attrgetter("cost.cycles")
 
 
 class Pass(NamedTuple):
@@ -45,12 +45,12 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
         order = rest + along + across
         roles = order, order.index(rows), len(along), len(across)
         for method, cost in _methods(along, across, rest, width, vector):
-            found.append(Pass(_METHODS[method], "transpose", (*roles, method), cost, [run]))
-        if width <= 4 and min(count(along), count(across)) >= 16 and across[-1].src:
+            found.append(new(Pass, (_METHODS[method], "transpose", (*roles, method), cost, [run])))
+        if width <= 4 and across[-1].src and count(along) >= 16 and count(across) >= 16:
             return found  # The others take a load for every element or two.
     if width < vector and rows[1:3] != (width, width) and (tile[1:] or rows.dst == width):
         found += weaves([run], loops, loops.index(rows), vector)
-    if not found or min([step.cost for step in found]).cycles > count(tile):  # A cycle for a run.
+    if not found or min(map(cycles_of, found)) > count(tile):  # A cycle for a run.
         found.append(plain := copy(run, tile, vector))
         found += [copy(run, tile, vector, SRC)] if plain.cost.conflicts else []
     return found
@@ -59,14 +59,14 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
 def _sides(loops: list[Loop], rows: Loop, width: int) -> tuple[list[Loop], ...]:
     """The batch, the loops that are contiguous in the source, and those in the destination."""
     sides: tuple[list[Loop], ...] = loops.copy(), [], []
-    ends = {DST: width, SRC: width}
+    ends = [(width, SRC), (width, DST)]
     while ends:  # A loop that would continue both sides goes to the shorter one.
-        end = ends.pop(side := min(ends, key=ends.__getitem__))
+        end, side = ends.pop(0 if ends[0] < ends[-1] else -1)
         for at, loop in enumerate(sides[0]):
             if loop[side] == end:
                 sides[side].insert(0, sides[0].pop(at))
                 if loop is not rows:  # The last tile may have fewer, so no side goes on from them.
-                    ends[side] = end * loop.size
+                    ends.append((end * loop.size, side))
                 break
     return sides if sides[SRC] and sides[DST] else ()
 
@@ -77,7 +77,7 @@ def _methods(
     """The ways to transpose a batch of matrices, whose source rows the loops `across` count."""
     ins, outs, matrices = count(across), count(along), count(batch)
     short, long = (ins, outs) if ins < outs else (outs, ins)
-    n, calls = min(power_of_two(short), LINE // width), count(batch[:-1])
+    n, calls = min(power_of_two(short), LINE // width), count(batch[:-1]) if batch else 1
     misses = overflow(across, SRC, LINE // width) / 4 + overflow(along, DST, LINE // width)
     if short * width >= 16:
         vectors = matrices * -(-ins // n) * -(-outs // n) * n * max(n * width // vector, 1)
@@ -90,12 +90,10 @@ def _methods(
         lane = LINE if vector == LINE else 16
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
-        # Rows with gaps go one by one through a buffer.
-        moves = vectors * (
-            1 + 2 * vector // lane + 2 * (n != short and side == DST)
-        ) + 5 * matrices * long * (not dense)
-        entered = 2 * calls + matrices / 4
-        yield 2, priced(0, moves, vectors * math.log2(2 * n), entered, vectors * misses)
+        moves = vectors * (1 + 2 * vector // lane + 2 * (n != short and side == DST))
+        moves += 0 if dense else 5 * matrices * long  # Rows with gaps go singly through a buffer.
+        shuffles = vectors * math.log2(2 * n)
+        yield 2, priced(0, moves, shuffles, 2 * calls + matrices / 4, vectors * misses)
 
 
 def columns(runs: Sequence[Run], rows: Loop, side: int, start: int, vector: int) -> Iterator[Pass]:
@@ -123,8 +121,8 @@ def _walked(loops: Sequence[Loop]) -> list[Loop]:
 def _lost(loops: list[Loop], side: int) -> float:
     """The share of a side's lines that L1 has dropped when an outer loop comes back to them."""
     for back in range(len(loops), 0, -1):
-        if abs(loops[back - 1][side]) < LINE:
-            return overflow(loops[back:], side)
+        if -LINE < loops[back - 1][side] < LINE:
+            return overflow(loops[back:], side) if back < len(loops) else 0
     return 0
 
 
@@ -160,7 +158,7 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
         if loop.dst != widths[-1] or widths[-1] >= vector:
             break
         widths.append(widths[-1] * loop.size)
-    for depth, row in list(enumerate(widths))[-2:]:
+    for depth, row in [*enumerate(widths)][-2:]:
         *outer, repeat = _walked(loops[: len(loops) - depth])
         adjoins = int(repeat.dst) == int(row)  # As described: the kernel adapts to each call's own.
         lanes, period = -(-row // vector), min(max(vector // row, 1), repeat.size) if adjoins else 1
@@ -178,7 +176,7 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
             calls, lost = 2 * lanes * (entries + sheets / 20 + turns), _lost([*outer, repeat], SRC)
             # Half of the loads straddle two lines.
             cost = priced(0, n * (lanes + 1.5 * loads), n * loads, calls, n * loads * lost)
-            yield Pass("weave", "weave", (loops, rows_at, depth, period), cost, runs)
+            yield new(Pass, ("weave", "weave", (loops, rows_at, depth, period), cost, runs))
 
 
 def convert(nest: TiledNest, vector: int) -> Pass:

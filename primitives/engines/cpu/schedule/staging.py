@@ -20,10 +20,10 @@ def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest,
     """
     loops = nest.loops
     read = [k for k, loop in enumerate(loops) if loop.src or any(loop[3:])]  # Not broadcasts.
-    src, dst = _order(loops, read, SRC), _order(loops, read, DST)
+    written = range(len(loops)) if nest.conversion else read
+    src, dst = _order(loops, read, SRC), _order(loops, written, DST)
     if nest.conversion:  # The narrower type is the cheaper to move.
-        layouts = [(src, SRC, DST), (_order(loops, range(len(loops)), DST), DST, SRC)]
-        layouts.sort(key=lambda layout: nest.run[layout[2]])
+        layouts = [(src, SRC, DST), (dst, DST, SRC)][:: 1 if nest.run.src >= nest.run.dst else -1]
     else:
         orders = [other[:n] + own for own, other in ((src, dst), (dst, src)) for n in (1, 2, 3)]
         layouts = [(x, 0, DST) for x in dict.fromkeys([tuple(dict.fromkeys(x)) for x in orders])]
@@ -55,8 +55,8 @@ def redirected(nest: TiledNest, side: int, start: int, strides: list[int]) -> Ti
     """The nest with one side in the buffer."""
     src, dst, src_offset, dst_offset, shared, inner, *rest = nest
     loops = [shared[-1], *inner]
-    for k, stride in enumerate(strides[: len(loops)]):  # Any further loops keep their own.
-        loops[k] = new(Loop, (*loops[k][:side], stride, *loops[k][side + 1 :]))
+    for k, (n, a, b, p, q) in enumerate(loops[: len(strides)]):  # Others keep their strides.
+        loops[k] = new(Loop, (n, strides[k], b, p, q) if side == SRC else (n, a, strides[k], p, q))
     ends = (STAGING, dst, start, dst_offset) if side == SRC else (src, STAGING, src_offset, start)
     return new(TiledNest, (*ends, (*shared[:-1], loops[0]), tuple(loops[1:]), *rest))
 

@@ -10,7 +10,7 @@ from primitives.engines.cpu.native import FEW_STREAMS, STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.plan.formulas import cut, is_fixed
-from primitives.plan.loops import ONCE, coarsened, count, resized, shifted
+from primitives.plan.loops import ONCE, coarsened, count, new, resized, shifted
 
 #: What a tile may take of the staging buffer, which it can pass through three times.
 MAX_TILE = STAGING_BYTES // 4
@@ -38,15 +38,16 @@ class Tiling:
 
     def rows(self, counts: Ints, widths: list[int], least: int) -> int:
         """Those of a loop group's tile. It takes them all where a second tile would be short."""
-        rows, width, many = counts[-1], sum(widths), max(2 * self._large, len(widths) * 8 * STRETCH)
-        nbytes = many if widths[FEW_STREAMS:] else self.within(math.prod(counts) * width)
-        tile = max(power_of_two(min(nbytes, MAX_TILE) // width), least)
+        rows, nbytes = counts[-1], self.within(math.prod(counts) * (width := sum(widths)))
+        if len(widths) > FEW_STREAMS:
+            nbytes = min(max(2 * self._large, len(widths) * 8 * STRETCH), MAX_TILE)
+        tile = max(power_of_two(nbytes // width), least)
         return rows if rows < 2 * tile and (rows <= tile or rows * width <= MAX_TILE) else tile
 
     def unstaged(self, counts: Ints, width: int, tile: int) -> int:
         """The rows of a tile that stages nothing. It need not fit L2, so it is longer."""
-        most = min(4, math.prod(counts) // (16 * tile), 2 * MAX_TILE // (tile * width))
-        return tile * power_of_two(most) if tile < counts[-1] else tile
+        most = math.prod(counts) // (16 * tile) if tile < counts[-1] else 1
+        return tile * power_of_two(min(most, 4, 2 * MAX_TILE // (tile * width)))
 
     def within(self, nbytes: int) -> int:
         """The bytes of a tile, in a loop group of so many."""
@@ -61,8 +62,7 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
     if len(loops) < 2 or width >= 4 * STRETCH:
         yield nest if loops else nest._replace(shared=(ONCE,))
         return
-    by_dst = range(len(loops))[::-1]
-    strides = [abs(loop.src) for loop in loops]
+    by_dst, strides = range(len(loops) - 1, -1, -1), [abs(loop.src) for loop in loops]
     by_src = sorted(filter(strides.__getitem__, by_dst), key=strides.__getitem__)
 
     # Short rows with gaps between them stay rows, which the nests in the gaps can share.
@@ -78,7 +78,7 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
     # A tile takes the innermost loops of either side, until it has a stretch of both. It then
     # grows until it pays for its calls, first where it can use the same scales again.
     reads, writes = _FROM_MEMORY if tiling.streaming else _FROM_CACHE
-    reads = min(reads * max(nest.run.src // nest.run.dst, 1), 8 * STRETCH)  # It converts those.
+    reads = _FROM_MEMORY[0] if nest.run.src > 2 * nest.run.dst else reads  # It converts those.
     writes *= 4 if any(loops[-1][3:]) else 1  # It will not grow along a loop with scales.
     row, steps = nest.run if nest.run.size > 1 else loops[-1], [1] * len(loops)
     spreads = nest.conversion and (any(row[3:]) or row.size < LONG_LOOP)  # Long rows take one each.
@@ -88,22 +88,24 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
         for k in order:
             each = abs(loops[k][side]) if side else width * math.prod(steps) // steps[k]
             # A power of two of its steps, or all if a second tile would be short.
-            n = max(steps[k], 1 << ((wanted - 1) // int(each)).bit_length())
-            steps[k] = loops[k].size if n > 1 and loops[k].size < 2 * n else n
-            if steps[k] != loops[k].size:
+            size, n = loops[k].size, 1 << ((wanted - 1) // int(each)).bit_length()
+            if n > steps[k]:
+                steps[k] = size if size < 2 * n else n
+            if steps[k] != size:
                 break
     while width * math.prod(steps) > MAX_TILE:
         steps[steps.index(max(steps))] = power_of_two(max(steps) * 2 // 3)
 
     # A loop that it takes in part counts the rows. In a stream, each tile must continue the last.
-    yield from assigned(nest, steps, next((k for k in by_dst if steps[k] < loops[k].size), None))
+    parted = [k for k in by_dst if steps[k] < loops[k].size]
+    yield from assigned(nest, steps, parted[0] if parted else None)
 
 
 def assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[TiledNest]:
     """Tiles that take so many `steps` of each loop. The loop at `rows` counts their rows."""
     loops, run, shared, inner = nest.shared, nest.run, [], []
-    for k, (loop, step) in enumerate(zip(loops, steps, strict=True)):
-        if k != rows and loop.size % step:
+    for k, step in enumerate(steps):
+        if (loop := loops[k]).size % step and k != rows:
             # The last tile takes the remainder as well, so that none is too short for a vector.
             (whole, last), spare = cut(loop.size, step), step * is_fixed(loop.size)
             whole, last = whole - spare, last + spare
@@ -119,4 +121,4 @@ def assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[Ti
     if nest.conversion and run.size == 1 and inner and inner[-1][1:3] == run[1:3]:
         run = inner.pop()
     counted, tile = (ONCE, 1) if rows is None else (loops[rows], steps[rows])
-    yield TiledNest(*nest[:4], (*shared, counted), tuple(inner), run, nest.conversion, tile)
+    yield new(TiledNest, (*nest[:4], (*shared, counted), (*inner,), run, nest.conversion, tile))
