@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -18,7 +17,6 @@ from primitives.plan.loops import new
 
 #: The bytes of a row whose runs are worth taking one by one.
 _TINY = frozenset(range(17))
-_src = operator.attrgetter("src")
 
 
 class Candidate(NamedTuple):
@@ -107,7 +105,7 @@ class TileWork:
             return found
         # Two passes seldom cost less than this, with a conversion's arithmetic or a few shuffles.
         n, shuffles = nest.tile * nest.row_bytes / self._vector, single[0].cost.shuffles
-        moves = 12 if all(map(_src, nest.shared[-1:] + nest.inner)) else 3  # A broadcast reads few.
+        moves = 3 if 0 in [x.src for x in nest.shared[-1:] + nest.inner] else 12  # 3: a broadcast.
         simplest = priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2)
         enough, detours = simplest.cycles + saving, staging.detours(nest, start)
         while min(map(cycles_of, found)) > enough and (detour := next(detours, None)):

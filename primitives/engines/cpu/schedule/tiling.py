@@ -79,6 +79,8 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
     # grows until it pays for its calls, first where it can use the same scales again.
     reads, writes = _FROM_MEMORY if tiling.streaming else _FROM_CACHE
     reads = _FROM_MEMORY[0] if nest.run.src > 2 * nest.run.dst else reads  # It converts those.
+    # A small job's tiles read less, so that the threads need not share the destination's rows.
+    reads = min(reads, max(int(count(loops)) * int(width) ** 2 // (16 * writes), LINE))
     writes *= 4 if any(loops[-1][3:]) else 1  # It will not grow along a loop with scales.
     row, steps = nest.run if nest.run.size > 1 else loops[-1], [1] * len(loops)
     spreads = nest.conversion and (any(row[3:]) or row.size < LONG_LOOP)  # Long rows take one each.

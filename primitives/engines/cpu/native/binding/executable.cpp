@@ -83,12 +83,15 @@ bool are_apart(const Launch::Move& move, Reach scratchpad) {
 
 // The arguments, kept alive while the GIL is released, whatever happens to the caller's lists.
 class Executable::Held {
+  std::size_t taken_ = 0;
+
  public:
   Held(const Executable& executable, nb::handle srcs, nb::handle dsts)
-      : complete(take(srcs.ptr(), executable.n_srcs_) &&
-                 take(dsts.ptr(), executable.parameters_.size() - executable.n_srcs_)) {}
+      : objects(executable.parameters_.size()),
+        complete(take(srcs.ptr(), executable.n_srcs_) &&
+                 take(dsts.ptr(), objects.size() - executable.n_srcs_)) {}
   ~Held() {
-    for (PyObject* object : objects) Py_DECREF(object);
+    for (std::size_t i = 0; i < taken_; ++i) Py_DECREF(objects[i]);
   }
 
   Few<PyObject*, 64> objects;
@@ -99,8 +102,7 @@ class Executable::Held {
     const bool many = PyList_Check(given) || PyTuple_Check(given);
     if (n != (many ? std::size_t(PySequence_Fast_GET_SIZE(given)) : 1)) return false;
     PyObject* const* items = many ? PySequence_Fast_ITEMS(given) : &given;
-    objects.resize(objects.size() + n);
-    std::transform(items, items + n, objects.end() - n, [](PyObject* x) { return Py_NewRef(x); });
+    for (std::size_t i = 0; i < n; ++i) objects[taken_++] = Py_NewRef(items[i]);
     return true;
   }
 };
