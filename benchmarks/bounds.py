@@ -9,19 +9,22 @@ import primitives
 from benchmarks import model
 from benchmarks.contenders.flat import FlatCopy
 from benchmarks.contenders.ours import Ours, operation
-from benchmarks.problem import Problem, Tensor, size_name
+from benchmarks.problem import KIB, Problem, Tensor, reorder, size_name
 from benchmarks.racing import race
 from benchmarks.report import Table
-from benchmarks.trial import Trial
+from benchmarks.trial import Trial, allocate
 from primitives.engines.cpu.schedule.cost import Cost, total
 from primitives.engines.cpu.schedule.processor import LINE, detect
 from primitives.engines.cpu.schedule.scheduler import schedule
+
+_CACHED = [nbytes * KIB for nbytes in (256, 512, 1024, 2048, 4096, 8192)]
 
 LEGEND = """
 Counts are for each line of the flat copy, which reads one and writes one. Lines are those that
 hold the tensors. The rest are the scheduler's counts, where arithmetic goes as shuffles. Each has
 the rate that this run measured. The ceiling is the speed if only the slowest of the three took
-time, and the last column if they took turns."""
+time, and the last column if they took turns. The second table has plain copies of bytes, as
+shares of the flat copy's speed: through our call, in a transpose's order, and through a buffer."""
 
 
 def lines_of(tensor: Tensor) -> int:
@@ -53,6 +56,21 @@ def _times(
     return trials[0].best().seconds, trials[1].best().seconds
 
 
+def _list_patterns(threads: int | None, seconds: float, rounds: int, markdown: bool) -> None:
+    """What is left of the flat copy's speed in the cache, before any kernel has shuffled a byte."""
+    flat, table = FlatCopy(threads), Table([8, 14, 14, 14], markdown)
+    for nbytes in _CACHED:
+        copy = reorder("", (nbytes,), "u8", "a", "a")
+        src, dst = (allocate(tensor, copy.placement) for tensor in (*copy.srcs, *copy.dsts))
+        src.fill(1)
+        called = {"by execute": Ours.timer(operation(copy).init(), copy, [src], [dst])}
+        best = min(race(flat.ways(copy, [src], [dst]), seconds, rounds).values())
+        times = race(called | flat.patterns(src, dst), seconds, rounds)
+        if nbytes == _CACHED[0]:
+            table.header("a copy", *times)
+        table.row(size_name(nbytes), *[f"{best / time:.2f}" for time in times.values()])
+
+
 def run(
     problems: Sequence[Problem], threads: int | None, seconds: float, rounds: int, markdown: bool
 ) -> None:
@@ -79,3 +97,4 @@ def run(
             ],
             *[f"{flat / join(bounds):.2f}" for join in (max, sum)],
         )
+    _list_patterns(threads, seconds, rounds, markdown)

@@ -205,7 +205,9 @@ def test_bounds_lists_the_slowest_tenth_with_its_counts(capsys) -> None:
     vectors = problem.nbytes / vector
     assert bounds.counts_of(problem).shuffles == vectors * math.log2(vector / 4)
     bounds.run([problem], None, 0.001, 1, False)
-    assert re.search(r"turned +256K +[\d.]+ +2\.0 ", capsys.readouterr().out)
+    printed = capsys.readouterr().out
+    assert re.search(r"turned +256K +[\d.]+ +2\.0 ", printed)
+    assert re.search(r"as a transpose +in two passes\n +256K( +\d+\.\d+){3}\n", printed)
 
 
 def test_sizes_checks_and_races_both_primitives(capsys) -> None:

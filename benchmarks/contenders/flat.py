@@ -18,7 +18,9 @@ from benchmarks.timing import Timer
 
 _SOURCE = Path(__file__).with_name("flat_copy.cpp")
 _FLAGS = ("-std=c++17", "-O2", "-march=native", "-shared", "-fPIC", "-pthread")
-_METHODS = ("memcpy", "vector stores", "streaming stores")  # as in the source's kMethods
+# As in the source's kMethods.
+_METHODS = ("memcpy", "vector stores", "streaming stores")
+_PATTERNS = ("as a transpose", "in two passes")
 
 
 class FlatCopy(Contender):
@@ -40,6 +42,12 @@ class FlatCopy(Contender):
             f"{method} x{threads}": partial(copy, _METHODS.index(method), threads)
             for threads, method in product(sorted({1, self._threads}), _METHODS)
         }
+
+    def patterns(self, src: Array, dst: Array) -> dict[str, Timer]:
+        """Timers of copies that go as a kernel must, but shuffle nothing."""
+        copy = partial(self._time, dst.ctypes.data, src.ctypes.data, src.nbytes)
+        numbered = enumerate(_PATTERNS, len(_METHODS))
+        return {name: partial(copy, method, self._threads) for method, name in numbered}
 
     def instructions(self) -> dict[str, Timer]:
         """Timers of what kernels are made of, on this machine's widest vectors."""

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -69,8 +70,34 @@ void copy_by_vectors(char* dst, const char* src, size_t size) {
   if constexpr (kStreaming) finish_streaming();
 }
 
+// The loads and stores of an f32 transpose whose rows are not whole lines, with no shuffles.
+void copy_as_transpose(char* dst, const char* src, size_t size) {
+  constexpr size_t kSide = kLine / 4, kBlock = 8 * kSide;
+  const size_t rows = size_t(std::sqrt(size / 4)) / kSide * kSide - 1, columns = size / 4 / rows;
+  for (size_t block = 0; block < rows; block += kBlock)
+    for (size_t j = 0; j + kSide <= columns; j += kSide)
+      for (size_t i = block; i < std::min(block + kBlock, rows); i += kSide) {
+        const size_t first = std::min(i, rows - kSide);
+        const char* const from = src + 4 * (first * columns + j);
+        char* const to = dst + 4 * (j * rows + first);
+#pragma GCC unroll 16
+        for (size_t k = 0; k < kSide; ++k)
+          std::memcpy(to + 4 * k * rows, from + 4 * k * columns, kLine);
+      }
+}
+
+// Two plain passes, which meet in a buffer that L2 holds.
+void copy_by_way_of_buffer(char* dst, const char* src, size_t size) {
+  alignas(kLine) char buffer[64 << 10];
+  for (size_t at = 0; at < size; at += sizeof buffer) {
+    copy_by_vectors<false>(buffer, src + at, std::min(sizeof buffer, size - at));
+    copy_by_vectors<false>(dst + at, buffer, std::min(sizeof buffer, size - at));
+  }
+}
+
 using Method = void (*)(char*, const char*, size_t);
-constexpr Method kMethods[] = {copy_by_memcpy, copy_by_vectors<false>, copy_by_vectors<true>};
+constexpr Method kMethods[] = {copy_by_memcpy, copy_by_vectors<false>, copy_by_vectors<true>,
+                               copy_as_transpose, copy_by_way_of_buffer};
 
 // A count that threads spin on, alone in its cache line.
 struct alignas(kLine) Counter : std::atomic<size_t> {
