@@ -84,8 +84,6 @@ class OpDesc:
         **parameters: Hashable,
     ) -> None:
         """Set the tensors, and as attributes the `parameters`, which join the cache's key."""
-        if hasattr(self, "_problem"):
-            raise ValueError(f"this {self.name} is described already, and immutable")
         srcs, dsts = read_descs("source", srcs), read_descs("destination", dsts)
         for i, dst in enumerate(dsts):
             require_writable(f"destination {i}" if self.many_dsts else "the destination", dst)
@@ -103,6 +101,8 @@ class OpDesc:
         placements: Iterable[Placement] | None = None,
     ) -> None:
         """`describe`, for tensors that have been checked."""
+        if "_problem" in self.__dict__:
+            raise ValueError(f"this {self.name} is described already, and immutable")
         ins: tuple[Quantization | None, ...] = (None,) * len(srcs)
         outs: tuple[Quantization | None, ...] = (None,) * len(dsts)
         if quantizes := src_quant is not None or dst_quant is not None:

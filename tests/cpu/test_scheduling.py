@@ -241,10 +241,33 @@ def test_rows_that_crowd_a_set_are_written_by_way_of_the_staging_buffer(isa):
     assert re.match(r"transpose[a-z ]*, copy", kernels(op, Processor(isa)))
 
 
+def loop_group(op):
+    (group,) = op.init(CpuEngine(processor=Processor("portable"))).build().kernel._groups
+    return group
+
+
+def test_threads_part_a_small_transpose_between_the_rows_that_it_writes():
+    src = MemoryDesc((512, 192), "f32")
+    group = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "f32", "ba")))
+    assert group.counts == (192,)
+
+
+def test_gaps_that_no_neighbour_fills_do_not_keep_a_tile_to_one_row():
+    view = MemoryDesc.from_array(np.empty((3, 640, 640), np.float32)[:, ::2, ::2])
+    group = loop_group(ConcatDesc([view] * 4, 0))
+    assert group.counts == (960,)
+
+
+def test_a_broadcast_is_gathered_once_for_a_tile():
+    x = np.broadcast_to(np.arange(512, dtype=np.uint16).reshape(64, 8)[:, :3], (5000, 64, 3))
+    op = ReorderDesc(MemoryDesc.from_array(x), MemoryDesc(x.shape, "u16"))
+    assert len(loop_group(op).passes) == 2
+    assert np.array_equal(op.init().build().execute(x), x)
+
+
 def test_a_slow_move_weighs_more_than_its_bytes():
     src = MemoryDesc((512, 512), "u8")
-    op = ReorderDesc(src, MemoryDesc(src.dims, "u8", "ba"))
-    (group,) = op.init(CpuEngine(processor=Processor("portable"))).build().kernel._groups
+    group = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "u8", "ba")))
     assert math.prod(group.counts) * group.row_bytes > src.nbytes
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from memory import MemoryDesc
-from primitives import ConcatDesc
+from primitives import ConcatDesc, ReorderDesc
 from tests.cpu.processes import run
 
 THREADS = 4
@@ -65,3 +65,12 @@ def test_the_least_stack_that_the_manual_states_is_enough():
                 turned = thread.submit(primitives.reorder, x, "ba", dtype=to).result()
             assert (np.asarray(turned) == x).all()
     """)
+
+
+def test_a_constructor_cannot_describe_an_operation_anew():
+    first, other = MemoryDesc((4, 4), "f32"), MemoryDesc((8,), "u8")
+    reorder, concat = ReorderDesc(first, first), ConcatDesc([first], 0)
+    for op, arguments in (reorder, (other, other)), (concat, ([other], 0)):
+        with pytest.raises(ValueError, match="described already"):
+            op.__init__(*arguments)
+        assert op.srcs == (first,)

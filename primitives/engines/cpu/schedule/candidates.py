@@ -15,12 +15,12 @@ from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.plan import Loop, Run
 from primitives.plan.loops import new
 
-#: The bytes of a row whose runs are worth taking one by one.
+#: The bytes of a row whose runs are worth taking one by one. No run-time size is among them.
 _TINY = frozenset(range(17))
 
 
 class Candidate(NamedTuple):
-    """Passes in their order, and the end of what they take of the staging buffer."""
+    """Passes in their order, and the end of what they hand on in the staging buffer."""
 
     cost: Cost
     passes: list[Pass]
@@ -61,7 +61,7 @@ class TileWork:
             # A conversion packs rows this short anyway, so it may as well leave them to the middle.
             packs = joins and nest.run.size < 16 and len(nests) * tile > self._least_saving
             found = self._ways(nest, self.used, -math.inf if packs else self._least_saving)
-            for i, step in enumerate(self._take(found[packs:] or found)):
+            for i, step in enumerate(self._take(found[1:] if packs and found[1:] else found)):
                 if not joins or (step.kernel == "convert" and not i):
                     first.append(step)
                 elif step.kernel == "convert":
@@ -73,7 +73,7 @@ class TileWork:
     def of_runs(self, runs: Sequence[Run], tile: int) -> list[Pass]:
         """Short runs go together with their neighbours on either side, or else each by itself."""
         # A copy takes about a cycle for each run, so few are not worth a look.
-        short, chain, rest = self._vector * (len(runs) * tile > self._least_saving), [], []
+        short, chain, rest = self._vector if len(runs) * tile > self._least_saving else 0, [], []
         for side in (DST, SRC) if short else ():
             rows, runs = list(rows_of(runs, side, short)), []
             for row in rows:
@@ -103,17 +103,17 @@ class TileWork:
         is_easy = not nest.conversion and (not nest.inner or nest.run.size >= self._vector)
         if is_easy or saving == math.inf:
             return found
-        # Two passes seldom cost less than this, with a conversion's arithmetic or a few shuffles.
+        # Two passes seldom cost less than this. One of a broadcast is all but free.
         n, shuffles = nest.tile * nest.row_bytes / self._vector, single[0].cost.shuffles
-        moves = 3 if 0 in [x.src for x in nest.shared[-1:] + nest.inner] else 12  # 3: a broadcast.
+        moves = 3 if 0 in [x.src for x in nest.shared[-1:] + nest.inner] else 12
         simplest = priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2)
         enough, detours = simplest.cycles + saving, staging.detours(nest, start)
         while min(map(cycles_of, found)) > enough and (detour := next(detours, None)):
             *halves, end = detour
             lines = 2 * (end - start) / LINE * (1 + (end - start > self._l1 // 2))
-            # The move that goes with a conversion may take two passes itself.
-            savings = [(x, math.inf if x.conversion is nest.conversion else saving) for x in halves]
-            there, back = [min(self._ways(x, end, n), key=cycles_of) for x, n in savings]
+            # Each half is one pass, but the move that goes with a conversion may be two.
+            own = [saving if nest.conversion and not x.conversion else math.inf for x in halves]
+            there, back = [min(x, key=cycles_of) for x in map(self._ways, halves, [end] * 2, own)]
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
                 found.append(Candidate(cost, there.passes + back.passes, end))

@@ -77,7 +77,8 @@ class Groups:
         self.listed.append(group)
 
     def add_nests(self, whole: Sequence[TiledNest]) -> None:
-        sides = [k for k in (SRC, DST) if whole[1:] and len({x[k - 1] for x in whole}) < len(whole)]
+        buffers = {SRC: {nest.src for nest in whole}, DST: {nest.dst for nest in whole}}
+        sides = [side for side in buffers if len(buffers[side]) < len(whole)]
         parts = [x for nest in whole for x in tiled(nest, self._tiling, sides)]
         for nests in _grouped(parts) if parts[1:] else [parts]:
             counts, plain = nests[0].counts, not [x for x in nests if x.inner or x.conversion]

@@ -13,7 +13,7 @@ from primitives.plan.formulas import cut
 from primitives.plan.loops import Conversion, Loops, count, new, side_by_side
 
 #: A side is the place of its stride in a loop.
-SRC, DST = 1, 2
+NEITHER, SRC, DST = 0, 1, 2
 
 _PATTERN = 4 * LINE
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import STAGING, STAGING_BYTES
-from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest
+from primitives.engines.cpu.schedule.nests import DST, NEITHER, SRC, TiledNest
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop
 from primitives.plan.loops import count, new, side_by_side
@@ -26,8 +26,8 @@ def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest,
         layouts = [(src, SRC, DST), (dst, DST, SRC)][:: 1 if nest.run.src >= nest.run.dst else -1]
     else:
         orders = [other[:n] + own for own, other in ((src, dst), (dst, src)) for n in (1, 2, 3)]
-        layouts = [(x, 0, DST) for x in dict.fromkeys([tuple(dict.fromkeys(x)) for x in orders])]
-    for order, side, moved in layouts:
+        layouts = [*dict.fromkeys([((*dict.fromkeys(x),), NEITHER, DST) for x in orders])]
+    for order, side, moved in layouts:  # The `side` converts, and the type of `moved` is staged.
         strides, nbytes = _lay_out(loops, order, width := nest.width(moved), side)
         there, back = redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)
         there = there if side == SRC else there.as_bits(width)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import FEW_STREAMS, STAGING_BYTES
-from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
+from primitives.engines.cpu.schedule.nests import DST, NEITHER, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.plan.formulas import cut, is_fixed
 from primitives.plan.loops import ONCE, coarsened, count, new, resized, shifted
@@ -45,7 +45,7 @@ class Tiling:
         return rows if rows < 2 * tile and (rows <= tile or rows * width <= MAX_TILE) else tile
 
     def unstaged(self, counts: Ints, width: int, tile: int) -> int:
-        """The rows of a tile that stages nothing. It need not fit L2, so it is longer."""
+        """A longer tile, where no pass hands it on. The planes of columns still fit the buffer."""
         most = math.prod(counts) // (16 * tile) if tile < counts[-1] else 1
         return tile * power_of_two(min(most, 4, 2 * MAX_TILE // (tile * width)))
 
@@ -85,8 +85,8 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
     row, steps = nest.run if nest.run.size > 1 else loops[-1], [1] * len(loops)
     spreads = nest.conversion and (any(row[3:]) or row.size < LONG_LOOP)  # Long rows take one each.
     growth = sorted(by_dst, key=lambda k: any(loops[k][3:])) if spreads else by_dst
-    nbytes = tiling.within(count(loops) * width)
-    for order, side, wanted in (by_src, SRC, reads), (by_dst, DST, writes), (growth, 0, nbytes):
+    full = tiling.within(count(loops) * width)
+    for order, side, wanted in (by_src, SRC, reads), (by_dst, DST, writes), (growth, NEITHER, full):
         for k in order:
             each = abs(loops[k][side]) if side else width * math.prod(steps) // steps[k]
             # A power of two of its steps, or all if a second tile would be short.

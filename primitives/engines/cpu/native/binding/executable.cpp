@@ -158,7 +158,7 @@ bool Executable::prepare(const Held& held, nb::handle scratchpad, nb::handle qua
   }
   if (formulas_) {
     if (!(move.program = program_for(values.data(), checked))) return false;
-  } else {  // A call outlives no executable, and so is spared the atomic count of an owner.
+  } else {  // Only `bind` keeps its move. A plain call is spared the atomic count of an owner.
     move.program = checked ? program_ : decltype(program_)(decltype(program_)(), program_.get());
   }
   for (std::size_t i = 0; i < holds.size(); ++i)
