@@ -280,7 +280,13 @@ def test_the_weight_of_the_largest_problems_does_not_overflow():
 def test_a_crowded_last_level_is_bypassed_sooner():
     server = Processor("portable", 48 << 10, 2 << 20, 300 << 20)
     src = MemoryDesc((2048, 2048), "f32")
-    for dst in ("f32", "ab"), ("f32", "ba"), ("s32", "ab"):
+    for dst in ("f32", "ab"), ("f32", "ba"), ("s32", "ba"):
         op = ReorderDesc(src, MemoryDesc(src.dims, *dst))
         assert "stream" in kernels(op, server)
         assert "stream" not in kernels(op, server._replace(last_level=48 << 20))
+
+
+def test_a_conversion_streams_only_out_of_order():
+    src, small = MemoryDesc((2048, 2048), "f32"), Processor("portable", last_level=1 << 20)
+    assert "stream" not in kernels(ReorderDesc(src, MemoryDesc(src.dims, "s32")), small)
+    assert "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, "s32", "ba")), small)

@@ -81,12 +81,9 @@ class Patterns:
     """A plan's fill values, each repeated over a few lines. A fill is a copy from there."""
 
     def __init__(self, nests: Iterable[Nest]) -> None:
-        self.offsets: dict[bytes, int] = {}
-        self.data = b""
-        for nest in nests:
-            if nest.src is None and nest.value not in self.offsets:
-                self.offsets[nest.value] = len(self.data)
-                self.data += (nest.value * _PATTERN)[:_PATTERN]
+        values = dict.fromkeys([nest.value for nest in nests if nest.src is None])
+        self.offsets = {value: i * _PATTERN for i, value in enumerate(values)}
+        self.data = b"".join([(value * _PATTERN)[:_PATTERN] for value in values])
 
 
 def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:

@@ -161,7 +161,8 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
     for depth, row in [*enumerate(widths)][-2:]:
         *outer, repeat = _walked(loops[: len(loops) - depth])
         adjoins = int(repeat.dst) == int(row)  # As described: the kernel adapts to each call's own.
-        lanes, period = -(-row // vector), min(max(vector // row, 1), repeat.size) if adjoins else 1
+        lanes, near = -(-row // vector), MAX_WINDOWS // 2 * (window // (abs(repeat.src) or 1) or 1)
+        period = min(vector // row or 1, repeat.size, near) if adjoins else 1  # Rows to a vector.
         if runs[1:]:  # Runs that walk one buffer in step share their loads.
             own = {(abs(x.src_strides[-1]), x.src, x.src_offset // window): x.nbytes for x in runs}
             loads = lanes - 1 + sum([windows([(x[0], period)], n, window) for x, n in own.items()])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import STAGING, STAGING_BYTES
@@ -28,10 +28,10 @@ def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest,
         orders = [other[:n] + own for own, other in ((src, dst), (dst, src)) for n in (1, 2, 3)]
         layouts = [*dict.fromkeys([((*dict.fromkeys(x),), NEITHER, DST) for x in orders])]
     for order, side, moved in layouts:  # The `side` converts, and the type of `moved` is staged.
-        strides, nbytes = _lay_out(loops, order, width := nest.width(moved), side)
+        strides, end = _lay_out(loops, order, width := nest.width(moved), side, start)
         there, back = redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)
         there = there if side == SRC else there.as_bits(width)
-        yield there, back if side == DST else back.as_bits(width), start + nbytes
+        yield there, back if side == DST else back.as_bits(width), end
 
 
 def _order(loops: list[Loop], among: Iterable[int], side: int) -> Ints:
@@ -39,8 +39,8 @@ def _order(loops: list[Loop], among: Iterable[int], side: int) -> Ints:
     return tuple(sorted(among, key=lambda k: (loops[k].size == 1, abs(loops[k][side]))))
 
 
-def _lay_out(loops: list[Loop], order: Ints, width: int, side: int) -> tuple[list[int], int]:
-    """The strides and the bytes of a tile in this order. Loops that it lacks get no stride."""
+def _lay_out(loops: list[Loop], order: Ints, width: int, side: int, start: int) -> tuple[Ints, int]:
+    """The strides and the end of a tile in this order. Loops that it lacks get no stride."""
     strides, inner = [0] * len(loops), None
     for k in order:
         # Rows a power of two apart would evict one another, but what adjoins on `side` stays whole.
@@ -48,10 +48,10 @@ def _lay_out(loops: list[Loop], order: Ints, width: int, side: int) -> tuple[lis
         width += LINE if width % (8 * LINE) == 0 and inner and not adjoins else 0
         strides[k], inner = width, loops[k]
         width *= inner.size
-    return strides, width + -width % LINE
+    return (*strides,), start + width + -width % LINE
 
 
-def redirected(nest: TiledNest, side: int, start: int, strides: list[int]) -> TiledNest:
+def redirected(nest: TiledNest, side: int, start: int, strides: Sequence[int]) -> TiledNest:
     """The nest with one side in the buffer."""
     src, dst, src_offset, dst_offset, shared, inner, *rest = nest
     loops = [shared[-1], *inner]
@@ -67,14 +67,16 @@ def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[T
     for row in side_by_side(nests, _written):
         head, width = row[0], sum([_written(x)[2] for x in row]) if row[1:] else row[0].width(DST)
         loops = (whole := head._replace(inner=()) if row[1:] else head).loops
-        strides, nbytes = _lay_out(loops, _order(loops, range(len(loops)), DST), width, DST)
-        if _stretch(width, loops) < LINE or used + nbytes > STAGING_BYTES:
+        strides, end = _lay_out(loops, _order(loops, range(len(loops)), DST), width, DST, used)
+        # A conversion in order is faster unstaged, since its reads and writes then overlap.
+        in_order = all(x.src * head.run.dst == x.dst * head.run.src for x in loops)
+        if (head.conversion and in_order) or _stretch(width, loops) < LINE or end > STAGING_BYTES:
             writers += row
         elif row[1:] or head.conversion or width < 4 * LINE:
             origin = used - head.dst_offset
             writers += [redirected(x, DST, origin + x.dst_offset, strides) for x in row]
             streams.append(redirected(whole, SRC, used, strides).as_bits(width))
-            used += nbytes
+            used = end
         else:
             streams.append(head)
     return writers, streams, used
