@@ -280,13 +280,19 @@ def test_the_weight_of_the_largest_problems_does_not_overflow():
 def test_a_crowded_last_level_is_bypassed_sooner():
     server = Processor("portable", 48 << 10, 2 << 20, 300 << 20)
     src = MemoryDesc((2048, 2048), "f32")
-    for dst in ("f32", "ab"), ("f32", "ba"), ("s32", "ba"):
+    for dst in ("f32", "ab"), ("f32", "ba"), ("s32", "ab"):
         op = ReorderDesc(src, MemoryDesc(src.dims, *dst))
         assert "stream" in kernels(op, server)
         assert "stream" not in kernels(op, server._replace(last_level=48 << 20))
 
 
-def test_a_conversion_streams_only_out_of_order():
+def test_a_broadcast_counts_once_against_the_cache():
+    dst, small = MemoryDesc((768, 1024), "f32"), Processor("portable", last_level=4 << 20)
+    assert "stream" in kernels(ReorderDesc(dst, dst), small)
+    assert "stream" not in kernels(ReorderDesc(MemoryDesc(dst.dims, "f32", (0, 1)), dst), small)
+
+
+def test_a_narrowing_streams_only_out_of_order():
     src, small = MemoryDesc((2048, 2048), "f32"), Processor("portable", last_level=1 << 20)
-    assert "stream" not in kernels(ReorderDesc(src, MemoryDesc(src.dims, "s32")), small)
-    assert "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, "s32", "ba")), small)
+    assert "stream" not in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f16")), small)
+    assert "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f16", "ba")), small)

@@ -48,8 +48,7 @@ class TileWork:
 
     def of_nests(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """Where there are several, their runs go in the middle, so that neighbours can join."""
-        tile, several, first, runs = nests[0].tile, len(nests) > 1, [], []
-        last = []
+        tile, several, first, runs, last = nests[0].tile, len(nests) > 1, [], [], []
         if streaming:
             nests, streams, self.used = staging.streamed(nests, self.used)
             last = [passes.copy(x.as_run(), x.loops, self._vector, streams=True) for x in streams]

@@ -64,7 +64,8 @@ class Groups:
         self.builder, self.processor = builder, processor
         self.new_work = functools.partial(TileWork, processor, choose)
         self.listed: list[LoopGroup] = []
-        traffic = sum([desc.size * desc.dtype.bits // 8 for desc in plan.srcs + plan.dsts])
+        tensors = plan.srcs + plan.dsts  # A broadcast spans less than its elements would.
+        traffic = sum([min(x.size * x.dtype.bits // 8, x.reach[1] - x.reach[0]) for x in tensors])
         self.streaming = traffic > (most := processor.figures.streaming) and plan.nbytes > most // 8
         self._per_cycle = _COPIED_PER_CYCLE * (traffic < 1 << 48)  # A weight must fit 64 bits.
         self._tiling = Tiling(processor, traffic, self.streaming)

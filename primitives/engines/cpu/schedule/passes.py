@@ -129,9 +129,8 @@ def _lost(loops: list[Loop], side: int) -> float:
 def copy(run: Run, tile: list[Loop], vector: int, side: int = DST, streams: bool = False) -> Pass:
     """A move for each run, in one side's order. Short inner loops are listed for a single call."""
     loops = sorted(tile, key=lambda loop: -abs(loop[side]))
-    width, around, listed = run.nbytes, _walked(loops), 1
-    if around[-1][1:3] == (width, width):
-        width, around = width * around[-1].size, around[:-1] or [ONCE]
+    *around, whole = merge([*_walked(loops), new(Loop, (run.nbytes, 1, 1, 0, 0))])
+    width, around, listed = whole.size, around or [ONCE], 1
     runs, innermost = count(around), around[-1]
     misses = _lost(around, SRC) + 3 * _lost(around, DST)  # A store also writes its line back.
     most = MAX_LISTED if innermost.size < 64 and not streams else 0

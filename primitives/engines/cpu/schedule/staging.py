@@ -68,9 +68,10 @@ def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[T
         head, width = row[0], sum([_written(x)[2] for x in row]) if row[1:] else row[0].width(DST)
         loops = (whole := head._replace(inner=()) if row[1:] else head).loops
         strides, end = _lay_out(loops, _order(loops, range(len(loops)), DST), width, DST, used)
-        # A conversion in order is faster unstaged, since its reads and writes then overlap.
-        in_order = all(x.src * head.run.dst == x.dst * head.run.src for x in loops)
-        if (head.conversion and in_order) or _stretch(width, loops) < LINE or end > STAGING_BYTES:
+        # To narrow in order is faster unstaged: there is little to write, and the reads go on.
+        _, wide, narrow, _, _ = head.run
+        direct = wide > narrow and all(x.src * narrow == x.dst * wide for x in loops)
+        if direct or _stretch(width, loops) < LINE or end > STAGING_BYTES:
             writers += row
         elif row[1:] or head.conversion or width < 4 * LINE:
             origin = used - head.dst_offset
