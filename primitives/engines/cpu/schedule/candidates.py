@@ -60,13 +60,12 @@ class TileWork:
             # A conversion packs rows this short anyway, so it may as well leave them to the middle.
             packs = joins and nest.run.size < 16 and len(nests) * tile > self._least_saving
             found = self._ways(nest, self.used, -math.inf if packs else self._least_saving)
-            for i, step in enumerate(self._take(found[1:] if packs and found[1:] else found)):
-                if not joins or (step.kernel == "convert" and not i):
-                    first.append(step)
-                elif step.kernel == "convert":
-                    last.insert(0, step)
-                else:
-                    runs += step.runs
+            chain = self._take(found[1:] if packs and found[1:] else found)
+            moves = [i for i, step in enumerate(chain) if joins and step.kernel != "convert"]
+            at = max(moves, default=len(chain))  # Its last move goes in the middle.
+            first += chain[:at]
+            runs += chain[at].runs if moves else []
+            last[:0] = chain[at + 1 :]
         return first + (self.of_runs(runs, tile) if runs else []) + last
 
     def of_runs(self, runs: Sequence[Run], tile: int) -> list[Pass]:
@@ -110,9 +109,9 @@ class TileWork:
         while min(map(cycles_of, found)) > enough and (detour := next(detours, None)):
             *halves, end = detour
             lines = 2 * (end - start) / LINE * (1 + (end - start > self._l1 // 2))
-            # Each half is one pass, but the move that goes with a conversion may be two.
-            own = [saving if nest.conversion and not x.conversion else math.inf for x in halves]
-            there, back = [min(x, key=cycles_of) for x in map(self._ways, halves, [end] * 2, own)]
+            # Each half of a move is one pass. Those of a whole conversion may be two.
+            own = saving if nest.conversion and start == self.used else math.inf
+            there, back = [min(self._ways(x, end, own), key=cycles_of) for x in halves]
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
                 found.append(Candidate(cost, there.passes + back.passes, end))
