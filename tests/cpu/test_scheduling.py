@@ -296,3 +296,13 @@ def test_a_narrowing_streams_only_out_of_order():
     src, small = MemoryDesc((2048, 2048), "f32"), Processor("portable", last_level=1 << 20)
     assert "stream" not in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f16")), small)
     assert "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f16", "ba")), small)
+
+
+def test_rows_that_share_one_set_are_written_from_the_buffer():
+    def passes(rows):
+        src = MemoryDesc((rows, 384), "f32")
+        group = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "f32", "ba")))
+        return [step.method for step in group.passes]
+
+    assert passes(1024) == ["transpose", "copy"]
+    assert passes(1040) == ["transpose"]

@@ -64,5 +64,5 @@ def overflow(loops: Sequence[Loop], side: int, most: int = 1 << 30) -> float:
             drift = PAGE // 2 - abs(stride % PAGE - PAGE // 2)  # By under a line, rows collide.
             sets *= min(size, PAGE // math.gcd(stride, PAGE), 1 + drift * size // LINE)
             lines *= size
-    room = WAYS * (sets if sets < PAGE // LINE else PAGE // LINE)
-    return 1 - room / lines if lines > room else 0
+    held = WAYS * (sets if sets < PAGE // LINE else PAGE // LINE) / lines
+    return 0 if held >= 1 else 1 if sets == 1 and held <= 0.5 else 1 - held  # One set thrashes.
