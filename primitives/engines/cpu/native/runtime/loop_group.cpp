@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <optional>
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -181,11 +182,12 @@ void LoopGroup::run(const RunTables& tables, const Call& call, Index begin, Inde
     at.rows = std::min(tile, rows - at.index[last]);
     Lookahead ahead{};
     at.ahead = &ahead;
+    // Copied once: GCC does that by `rep movs`, which waits until all streamed lines have left.
+    std::optional<Tile> next = streamed ? std::optional(at) : std::nullopt;
     for (Index unit = begin; unit < end; ++unit, at.advance()) {
-      if (streamed) {
-        Tile next = at;
-        next.advance();
-        ahead = footprints_.lookahead(next, streamed * at.rows, buffers()->upcoming);
+      if (next) {
+        next->advance();
+        ahead = footprints_.lookahead(*next, streamed * at.rows, buffers()->upcoming);
       }
       for (const auto& pass : passes_) indexing ? pass->run_indexed(at) : pass->run(at);
     }
