@@ -166,7 +166,7 @@ class Weaving {
 
   // A window starts at a byte that it needs, but may end behind the source's last one. So the work
   // is halved until each such window stands still, and then that is read from a copy.
-  void weave_within(const Lane& lane, const Window* windows, const std::uintptr_t* ends) const {
+  void weave_within(Lane& lane, const Window* windows, const std::uintptr_t* ends) const {
     const Index across = std::max<Index>((lane.batch.size - 1) * lane.batch.src, 0);
     unsigned unsafe = 0;
     bool moves = false;
@@ -178,29 +178,36 @@ class Weaving {
     unsafe ? weave_near_end(lane, windows, ends, unsafe, moves) : shuffler_.weave(lane);
   }
 
-  __attribute__((noinline)) void weave_near_end(Lane lane, const Window* windows,
+  // These two leave the lane as they found it, since a copy of it would wait for the stores.
+  __attribute__((noinline)) void weave_near_end(Lane& lane, const Window* windows,
                                                 const std::uintptr_t* ends, unsigned unsafe,
                                                 bool moves) const {
     const bool by_batch = lane.batch.size > 1 && lane.batch.src;
     if (!by_batch && !moves) return weave_copies(lane, windows, unsafe);
     Index& size = by_batch ? lane.batch.size : lane.repeats;
+    const auto advance = [&](Index n) {
+      for (int w = 0; w < lane.windows; ++w)
+        lane.srcs[w] += n * (by_batch ? lane.batch.src : lane.src_steps[w]);
+      lane.dst += n * (by_batch ? lane.batch.dst : lane.dst_step);
+    };
     const Index all = size, half = size /= 2;
     weave_within(lane, windows, ends);
-    for (int w = 0; w < lane.windows; ++w)
-      lane.srcs[w] += half * (by_batch ? lane.batch.src : lane.src_steps[w]);
-    lane.dst += half * (by_batch ? lane.batch.dst : lane.dst_step), size = all - half;
+    advance(half), size = all - half;
     weave_within(lane, windows, ends);
+    advance(-half), size = all;
   }
 
   __attribute__((noinline)) void weave_copies(Lane& lane, const Window* windows,
                                               unsigned unsafe) const {
     Byte copies[kMaxWindows][kLine];
+    const Byte* own[kMaxWindows];
     for (int w = 0; w < lane.windows; ++w) {
-      if (!(unsafe >> w & 1)) continue;
-      std::memcpy(copies[w], lane.srcs[w], windows[w].span);
-      lane.srcs[w] = copies[w], lane.src_steps[w] = 0;
+      own[w] = lane.srcs[w];
+      if (unsafe >> w & 1)
+        std::memcpy(copies[w], own[w], windows[w].span), lane.srcs[w] = copies[w];
     }
     shuffler_.weave(lane);
+    for (int w = 0; w < lane.windows; ++w) lane.srcs[w] = own[w];
   }
 
   const Shuffler& shuffler_;
