@@ -306,3 +306,9 @@ def test_rows_that_share_one_set_are_written_from_the_buffer():
 
     assert passes(1024) == ["transpose", "copy"]
     assert passes(1040) == ["transpose"]
+
+
+def test_a_long_splat_is_not_transposed():
+    src = MemoryDesc((4096, 192), "f32", (1, 0))
+    passes = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "f32"))).passes
+    assert {step.method for step in passes} == {"weave"}

@@ -57,10 +57,7 @@ class TileWork:
             if not nest.conversion and (joins or (several and nest.row_bytes in _TINY)):
                 runs += nest.unrolled()
                 continue
-            # A conversion packs rows this short anyway, so it may as well leave them to the middle.
-            packs = joins and nest.run.size < 16 and len(nests) * tile > self._least_saving
-            found = self._ways(nest, self.used, -math.inf if packs else self._least_saving)
-            chain = self._take(found[1:] if packs and found[1:] else found)
+            chain = self._take(self._ways(nest, self.used, self._least_saving))
             moves = [i for i, step in enumerate(chain) if joins and step.kernel != "convert"]
             at = max(moves, default=len(chain))  # Its last move goes in the middle.
             first += chain[:at]

@@ -68,7 +68,8 @@ def _sides(loops: list[Loop], rows: Loop, width: int) -> tuple[list[Loop], ...]:
                 if loop is not rows:  # The last tile may have fewer, so no side goes on from them.
                     ends.append((end * loop.size, side))
                 break
-    return sides if sides[SRC] and sides[DST] else ()
+    row = sides[DST][-1] if sides[SRC] and sides[DST] else None
+    return sides if row and (row.src or row.size * width <= LINE) else ()  # A long splat is woven.
 
 
 def _methods(
@@ -90,7 +91,8 @@ def _methods(
         lane = LINE if vector == LINE else 16
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
-        moves = vectors * (1 + 2 * vector // lane + 2 * (n != short and side == DST))
+        ragged, spills = n != short, n > 32  # There are so many registers.
+        moves = vectors * (1 + 2 * vector // lane + 2 * (side == DST) * (ragged + spills))
         moves += 0 if dense else 5 * matrices * long  # Rows with gaps go singly through a buffer.
         shuffles = vectors * math.log2(2 * n)
         yield 2, priced(0, moves, shuffles, 2 * calls + matrices / 4, vectors * misses)
@@ -174,8 +176,8 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
             n, entries = sheets * -(-repeat.size // period), count(outer[:-1]) * (1 + ragged)
             turns = n / 32 * (depth > 0 and lanes > 1)  # Such a row's lanes take turns of 32 rows.
             calls, lost = 2 * lanes * (entries + sheets / 20 + turns), _lost([*outer, repeat], SRC)
-            # Half of the loads straddle two lines.
-            cost = priced(0, n * (lanes + 1.5 * loads), n * loads, calls, n * loads * lost)
+            moves = n * (lanes + 1.5 * loads)  # Half of the loads straddle two lines.
+            cost = priced(2 * n * (lanes - 1), moves, n * loads, calls, n * loads * lost)
             yield new(Pass, ("weave", "weave", (loops, rows_at, depth, period), cost, runs))
 
 
