@@ -96,22 +96,22 @@ class TileWork:
             single = passes.one_pass(nest.as_run(), nest.loops, self._vector)
         found = [new(Candidate, (step.cost, [step], start)) for step in single]
         is_easy = not nest.conversion and (not nest.inner or nest.run.size >= self._vector)
-        if is_easy or saving == math.inf:
+        if is_easy or (best := min(map(cycles_of, single))) <= saving:
             return found
         # Two passes seldom cost less than this. One of a broadcast is all but free.
         n, shuffles = nest.tile * nest.row_bytes / self._vector, single[0].cost.shuffles
         moves = 3 if 0 in [x.src for x in nest.shared[-1:] + nest.inner] else 12
-        simplest = priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2)
-        enough, detours = simplest.cycles + saving, staging.detours(nest, start)
-        while min(map(cycles_of, found)) > enough and (detour := next(detours, None)):
-            *halves, end = detour
+        enough = saving + priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2).cycles
+        # Each half of a move is one pass. Those of a whole conversion may be two.
+        own = saving if nest.conversion and start == self.used else math.inf
+        for *halves, end in staging.detours(nest, start) if best > enough else ():
             lines = 2 * (end - start) / LINE * (1 + (end - start > self._l1 // 2))
-            # Each half of a move is one pass. Those of a whole conversion may be two.
-            own = saving if nest.conversion and start == self.used else math.inf
             there, back = [min(self._ways(x, end, own), key=cycles_of) for x in halves]
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
-                found.append(Candidate(cost, there.passes + back.passes, end))
+                found.append(new(Candidate, (cost, there.passes + back.passes, end)))
+                if cost.cycles <= enough:
+                    break
         return found
 
     def _alone(self, run: Run, tile: int) -> Pass:
