@@ -73,9 +73,9 @@ def set_conflicts(rng):
 def pixels(rng):
     """Some channels of 8-bit pixels, to planes of floats or to other bytes."""
     step, count = rng.randint(2, 5), _side(rng, 20_000) + 1
-    dims = rng.randint(1, step), count
-    mirrored = rng.random() < 0.3
-    strides, offset = ((1, -step), (count - 1) * step) if mirrored else ((1, step), 0)
+    dims = rng.choice((step, rng.randint(1, step))), count
+    strides = [stride * rng.choice((1, 1, -1)) for stride in (1, step)]
+    offset = sum((n - 1) * -stride for n, stride in zip(dims, strides, strict=True) if stride < 0)
     src = MemoryDesc(dims, rng.choice(("u8", "u8", "s8")), strides, offset=offset)
     target = rng.choice([*_COMMON, *["f32"] * len(_COMMON)])
     dst = MemoryDesc(dims, target, "ba" if _itemsize(target) == 1 else "ab")

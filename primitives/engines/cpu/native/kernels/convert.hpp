@@ -48,18 +48,20 @@ class Converter {
               columns.dst != out_ ||
               (columns.size < kLongRow && rows.src == columns.size * in_ &&
                rows.dst == columns.size * out_ && (!by_row || by_column || c_.batch.size > 2));
-    const bool varying = by_column || (by_row && packed_);
+    const bool varying = by_column || (by_row && packed_ && columns.size < kChunk / 4);
     choose(!c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform);
 
     const bool buffered = packed_ || route_->length > 1;
     const Index width = buffered || varying ? min(columns.size, kChunk) : columns.size;
     // Bytes in long rows are looked up, in a table for each scale.
-    const bool one_by_one = by_row && !packed_ && (by_column || (in_ == 1 && width >= kChunk));
-    const Index height = one_by_one ? 1 : buffered ? kChunk / width : by_row ? kChunk : rows.size;
-    row_step_ = by_row && !varying && !one_by_one;
+    const bool looked_up = in_ == 1 && width >= kChunk && !spaced_;
+    const bool one_by_one = by_row && !varying && (packed_ || looked_up);
+    const bool chunked = buffered || (by_row && varying);
+    const Index height = one_by_one ? 1 : chunked ? kChunk / width : by_row ? kChunk : rows.size;
     for (Index next = 0; next < columns.size; next += width) {
       const Index column = packed_ ? next : min(next, columns.size - kShortestRow);
       const Index n = min(width, columns.size - column);
+      row_step_ = !by_row || packed_ || one_by_one ? 0 : varying ? n : 1;
       for (Index row = 0; row < rows.size; row += height) {
         Block block{c_.src + row * rows.src + column * columns.src,
                     c_.dst + row * rows.dst + column * columns.dst,

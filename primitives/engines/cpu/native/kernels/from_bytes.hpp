@@ -1,6 +1,8 @@
 // Conversions from bytes that x86's byte shuffles make faster than any general kernel.
 #pragma once
 
+#include <cstdlib>
+
 #include "lanes.hpp"
 #include "routes.hpp"
 
@@ -10,31 +12,51 @@ namespace {
 #if defined(__AVX2__)
 
 // Bytes that lie 3 or 4 apart, forwards or backwards, as a channel of an image does, to f32. A
-// vector's bytes hold those of its floats, and the shuffle that widens them picks.
-template <class From, Terms terms>
-NOINLINE void spaced_kernel(const Block& block, Index step, const Affine& affine) {
+// vector's bytes hold those of its floats, and the shuffle that widens them picks. Without AVX-512
+// those take two loads, which rows that start side by side share, `Together` at a time.
+template <class From, Terms terms, int Together = kVector == kLine ? 1 : 4>
+NOINLINE void spaced_kernel(const Block& given, Index step, const Affine& affine) {
+  const Block block = given;
+  if constexpr (Together > 1) {
+    if (block.rows != Together || std::abs(block.src_stride) != 1 || std::abs(step) < Together)
+      return spaced_kernel<From, terms, Together - 1>(block, step, affine);
+  }
   constexpr int shift = std::is_signed_v<From> ? 24 : 0;  // It comes down with its sign.
   // With AVX-512 one masked load has them all, and otherwise a lane from either end does.
   constexpr Index kWindow = kVector == kLine ? kLine : kLane;
-  const Index first = step < 0 ? 1 - kWindow : 0, last = (kFloats - 1) * step + 1 - kWindow - first;
-  Bits picks;
-  for (int k = 0; k < kFloats; ++k)
-    picks[k] = (0x80808000 | (k * step - (kVector == kLine || 2 * k < kFloats ? first : last)))
-               << shift;
-  const Index n = block.n;
-  each_row_and_formula<terms>(block, affine, [=](Byte* dst, auto src, auto formula) LAMBDA {
-    cover<kFloats, 4, 4>(n, dst, dst, [&](Index i) LAMBDA {
+  const Index span = (Together - 1) * block.src_stride;
+  const Index low = min(span, 0), high = span - low + 1 - kWindow;
+  const Index first = step < 0 ? high : low, last = (kFloats - 1) * step + low + high - first;
+  Bits picks[Together];
+  for (int r = 0; r < Together; ++r)
+    for (int k = 0; k < kFloats; ++k) {
+      const Index window = kVector == kLine || 2 * k < kFloats ? first : last;
+      picks[r][k] = (0x80808000 | (k * step + r * block.src_stride - window)) << shift;
+    }
+  for (Index row = 0; row < block.rows; row += Together) {
+    const Byte* const src = block.src + row * block.src_stride;
+    Byte* const dst = block.dst + row * block.dst_stride;
+    Formula<float, Floats, terms> formulas[Together];
+    UNROLL for (int r = 0; r < Together; ++r) formulas[r] = {affine, row + r};
+    cover<kFloats, 4, 4>(block.n, dst, dst, [&](Index i) LAMBDA {
       const Byte* const at = src + i * step;
 #if defined(__AVX512VBMI__)
       const __mmask64 present = step < 0 ? ~0ull << (last - first) : ~0ull >> -last;
-      const auto x = _mm512_maskz_permutexvar_epi8(0x1111111111111111u << shift / 8, __m512i(picks),
-                                                   _mm512_maskz_loadu_epi8(present, at + first));
+      const __m512i bytes = _mm512_maskz_loadu_epi8(present, at + first);
+      const auto picked = [&](Bits places) LAMBDA {
+        return _mm512_maskz_permutexvar_epi8(0x1111111111111111u << shift / 8, __m512i(places),
+                                             bytes);
+      };
 #else
-      const auto x = pick(load_lanes([&](int k) { return at + (k ? last : first); }), Vec<Byte>(picks));
+      const Vec<Byte> bytes = load_lanes([&](int k) { return at + (k ? last : first); });
+      const auto picked = [&](Bits places) LAMBDA { return pick(bytes, Vec<Byte>(places)); };
 #endif
-      store(dst + 4 * i, formula(__builtin_convertvector(Ints(x) >> shift, Floats), 0));
+      UNROLL for (int r = 0; r < Together; ++r) {
+        const Floats x = __builtin_convertvector(Ints(picked(picks[r])) >> shift, Floats);
+        store(dst + r * block.dst_stride + 4 * i, formulas[r](x, 0));
+      }
     });
-  });
+  }
 }
 
 template <Terms terms>

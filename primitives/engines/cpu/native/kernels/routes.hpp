@@ -29,8 +29,9 @@ struct Formula {
   const Work *src_zero, *scale, *dst_zero;
   Value fixed[3] = {};
 
+  Formula() = default;
   INLINE Formula(const Affine& a, Index row = 0)
-      : src_zero(static_cast<const Work*>(a.src_zero) + row * a.row_step),
+      : src_zero(static_cast<const Work*>(a.src_zero) + (a.src_zero ? row * a.row_step : 0)),
         scale(static_cast<const Work*>(a.scale) + row * a.row_step),
         dst_zero(static_cast<const Work*>(a.dst_zero) + row * a.row_step) {
     if constexpr (terms == Terms::scale_only || terms == Terms::uniform) {
@@ -60,11 +61,15 @@ template <Index Width, Index Size, Index Out, class Step>
 INLINE void cover(Index n, const Byte* wide, const Byte* dst, Step step) {
   const Index head = wide && n >= 8 * Width ? bytes_to_line(wide) / Size % Width : 0;
   const bool fetches = fetches_output();
+  // The head is a loop of one step, so that the compiler sees plain strides and one copy of `step`.
+  for (Index first = 0, end = head ? 1 : n - Width;; first = head, end = n - Width) {
 #pragma GCC unroll 1
-  for (Index i = 0, next = head ? head : Width; i < n - Width; i = next, next += Width) {
-    UNROLL for (Index at = 0; fetches && at < Width * Out; at += kLine)
-        prefetch<1>(dst, i * Out + at + kFurther);
-    step(i);
+    for (Index i = first; i < end; i += Width) {
+      UNROLL for (Index at = 0; fetches && at < Width * Out; at += kLine)
+          prefetch<1>(dst, i * Out + at + kFurther);
+      step(i);
+    }
+    if (first == head) break;
   }
   step(n - Width);
 }
@@ -93,7 +98,11 @@ void f32_kernel(const Block& block, const Affine& affine) {
       return;
     }
 #endif
-    cover<kFloats, wide, out>(n, aligned, dst, encode);
+    // The loop's own work would weigh on a single narrow vector.
+    constexpr Index width = terms == Terms::varying ? kFloats : min(2 * kFloats, kShortestRow);
+    cover<width, wide, out>(n, aligned, dst, [&](Index i) LAMBDA {
+      UNROLL for (Index k = 0; k < width; k += kFloats) encode(i + k);
+    });
   });
 }
 
