@@ -196,6 +196,31 @@ def test_a_lone_zero_point_among_many_scales_counts(dims, axis, dtype, isa):
     assert np.array_equal(op.init(ENGINES[isa][0]).build().execute(x), expected)
 
 
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("zero", [0, 7])
+@pytest.mark.parametrize("dtype", ["i1", "i8"])
+def test_scales_that_run_on_from_one_short_row_to_the_next(dtype, zero, isa):
+    x = np.random.default_rng(0).integers(-99, 99, (3, 1200, 5)).astype(dtype)
+    blocked = ReorderDesc(MemoryDesc.from_array(x), MemoryDesc(x.shape, x.dtype, "aBc16b"))
+    scales, zeros = 1 + np.arange(1200) % 7, np.where(np.arange(1200) == 1100, zero, 0)
+    dst, quant = MemoryDesc(x.shape, "f32", "acb"), Quantization(scales, zeros, 1)
+    op = ReorderDesc(blocked.dsts[0], dst, src_quant=quant)
+    got = op.init(ENGINES[isa][0]).build().execute(blocked.init().build().execute(x))
+    assert np.array_equal(got, (x - zeros[:, None]) * scales[:, None])
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize(("channels", "step"), [(2, 3), (3, 3), (3, 4), (4, 4), (2, 2)])
+@pytest.mark.parametrize("flips", [(), (0,), (1,), (0, 1)])
+def test_each_channel_of_some_pixels_keeps_its_own_scale(flips, channels, step, isa):
+    image = np.random.default_rng(0).integers(-128, 128, (1500, step), np.int8)
+    x, scales = np.flip(image[:, :channels], flips).T, 1 + np.arange(channels)
+    descs = MemoryDesc.from_array(x), MemoryDesc(x.shape, "f32")
+    op = ReorderDesc(*descs, src_quant=Quantization(scales, scales - 2, 0))
+    expected = (x - (scales[:, None] - 2)) * scales[:, None]
+    assert np.array_equal(op.init(ENGINES[isa][0]).build().execute(x), expected)
+
+
 def transposed(candidates):
     return next((x for x in candidates if "transpose" in str(x)), candidates[0])
 
@@ -306,6 +331,12 @@ def test_rows_that_share_one_set_are_written_from_the_buffer():
 
     assert passes(1024) == ["transpose", "copy"]
     assert passes(1040) == ["transpose"]
+
+
+def test_converted_channels_are_woven_with_their_padding():
+    src = MemoryDesc((2, 4, 96, 96), "u8")
+    passes = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "s8", "aBcd8b"))).passes
+    assert (passes[-1].method, len(passes[-1].runs)) == ("weave", 2)
 
 
 def test_a_long_splat_is_not_transposed():

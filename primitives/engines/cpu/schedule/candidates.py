@@ -53,13 +53,12 @@ class TileWork:
             nests, streams, self.used = staging.streamed(nests, self.used)
             last = [passes.copy(x.as_run(), x.loops, self._vector, streams=True) for x in streams]
         for nest in nests:
-            joins = several and not nest.inner
-            if not nest.conversion and (joins or (several and nest.row_bytes in _TINY)):
+            if several and not nest.conversion and (not nest.inner or nest.row_bytes in _TINY):
                 runs += nest.unrolled()
                 continue
             chain = self._take(self._ways(nest, self.used, self._least_saving))
-            moves = [i for i, step in enumerate(chain) if joins and step.kernel != "convert"]
-            at = max(moves, default=len(chain))  # Its last move goes in the middle.
+            moves = [i for i, step in enumerate(chain) if several and not step.arguments[0][1:]]
+            at = max(moves, default=len(chain))  # Its last pass of one loop goes in the middle.
             first += chain[:at]
             runs += chain[at].runs if moves else []
             last[:0] = chain[at + 1 :]

@@ -79,23 +79,24 @@ def _methods(
     ins, outs, matrices = count(across), count(along), count(batch)
     short, long = (ins, outs) if ins < outs else (outs, ins)
     n, calls = min(power_of_two(short), LINE // width), count(batch[:-1]) if batch else 1
-    misses = overflow(across, SRC, LINE // width) / 4 + overflow(along, DST, LINE // width)
+    lane = LINE if vector == LINE else 16  # As far as a shuffle reaches.
     if short * width >= 16:
         vectors = matrices * -(-ins // n) * -(-outs // n) * n * max(n * width // vector, 1)
         shuffles = vectors * math.log2(min(n, vector // width))
         strips = matrices * (1 + short / n) / 2  # They run along the longer rows.
-        yield int(outs > ins), priced(0, 2 * vectors, shuffles, calls + strips, vectors * misses)
+        again = 4 * vectors * (lane < LINE and n < short < LINE // width)  # They share their lines.
+        lost = overflow(across, SRC, LINE // width) / 4 + overflow(along, DST, LINE // width)
+        yield int(outs > ins), priced(again, 2 * vectors, shuffles, calls + strips, vectors * lost)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         side, narrow = (DST, along) if ins < outs else (SRC, across)
         dense = int(narrow[-1][side]) == int(short * width) and not merge(narrow)[1:]
-        lane = LINE if vector == LINE else 16
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
-        ragged, spills = n != short, n > 32  # There are so many registers.
-        moves = vectors * (1 + 2 * vector // lane + 2 * (side == DST) * (ragged + spills))
-        moves += 0 if dense else 5 * matrices * long  # Rows with gaps go singly through a buffer.
+        moves = vectors * (3 + 2 * (side == DST) * ((n != short) + (n > 32)))  # Ragged, or spilled.
+        moves += 0 if dense or short * width >= lane else 5 * matrices * long  # Singly, buffered.
         shuffles = vectors * math.log2(2 * n)
-        yield 2, priced(0, moves, shuffles, 2 * calls + matrices / 4, vectors * misses)
+        lost = overflow(across, SRC, lane // width) / 4 + overflow(along, DST, lane // width)
+        yield 2, priced(0, moves, shuffles, 2 * calls + matrices / 4, vectors * lost)
 
 
 def columns(runs: Sequence[Run], rows: Loop, side: int, start: int, vector: int) -> Iterator[Pass]:
@@ -176,7 +177,8 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
             n, entries = sheets * -(-repeat.size // period), count(outer[:-1]) * (1 + ragged)
             turns = n / 32 * (depth > 0 and lanes > 1)  # Such a row's lanes take turns of 32 rows.
             calls, lost = 2 * lanes * (entries + sheets / 20 + turns), _lost([*outer, repeat], SRC)
-            moves = n * (lanes + 1.5 * loads)  # Half of the loads straddle two lines.
+            straddling = window / (2 * LINE) if loads <= 3 * lanes else 0.5  # Many are no faster.
+            moves = n * (lanes + (1 + straddling) * loads)
             cost = priced(2 * n * (lanes - 1), moves, n * loads, calls, n * loads * lost)
             yield new(Pass, ("weave", "weave", (loops, rows_at, depth, period), cost, runs))
 

@@ -18,7 +18,7 @@ MAX_TILE = STAGING_BYTES // 4
 STRETCH = 4 * LINE
 #: Those that a tile reads and writes. In the cache, threads must not write near one another. From
 #: memory, only long reads are foreseen, while whole lines stream out in any order.
-_FROM_CACHE, _FROM_MEMORY = (2 * STRETCH, 4 * STRETCH), (8 * STRETCH, STRETCH)
+_FROM_CACHE, _FROM_MEMORY = (4 * STRETCH, 4 * STRETCH), (8 * STRETCH, STRETCH)
 #: A loop of so many steps pays for a kernel's call.
 LONG_LOOP = 32
 
@@ -78,7 +78,7 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
     # A tile takes the innermost loops of either side, until it has a stretch of both. It then
     # grows until it pays for its calls, first where it can use the same scales again.
     reads, writes = _FROM_MEMORY if tiling.streaming else _FROM_CACHE
-    reads = _FROM_MEMORY[0] if nest.run.src > 2 * nest.run.dst else reads  # It converts those.
+    reads = _FROM_MEMORY[0] if (narrows := nest.run.src > 2 * nest.run.dst) else reads
     # A small job's tiles read less, so that the threads need not share the destination's rows.
     reads = min(reads, max(int(count(loops)) * int(width) ** 2 // (16 * writes), LINE))
     writes *= 4 if any(loops[-1][3:]) else 1  # It will not grow along a loop with scales.
@@ -95,8 +95,9 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
                 steps[k] = size if size < 2 * n else n
             if steps[k] != size:
                 break
-    while width * math.prod(steps) > MAX_TILE:
-        steps[steps.index(max(steps))] = power_of_two(max(steps) * 2 // 3)
+    while width * math.prod(steps) > MAX_TILE:  # What narrows is mostly read, so those stay long.
+        k = max(by_dst[::-1], key=lambda k: steps[k] / (16 if narrows and k in by_src[:1] else 1))
+        steps[k] = power_of_two(steps[k] * 2 // 3)
 
     # A loop that it takes in part counts the rows. In a stream, each tile must continue the last.
     parted = [k for k in by_dst if steps[k] < loops[k].size]
