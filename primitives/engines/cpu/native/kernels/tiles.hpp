@@ -36,10 +36,29 @@ struct Zip {
   }
 };
 
+// The even or the odd lanes of two vectors of 8-byte elements.
+template <int Odd>
+struct Lanes {
+  static constexpr int at(int k) { return k / 2 * 4 + 2 * Odd + k % 2; }
+};
+
 template <class Pick, int E, int W>
 INLINE Vec<Byte, W> shuffle_as(Vec<Byte, W> a, Vec<Byte, W> b) {
   using V = Vec<Unsigned<E>, W>;
   return Vec<Byte, W>(shuffle<Pick>(V(a), V(b), std::make_index_sequence<W / E>()));
+}
+
+template <int W>
+INLINE void transpose_lanes(Vec<Byte, W> (&v)[W / 16]) {
+  constexpr int n = W / 16;
+  UNROLL for (int round = 1; round < n; round *= 2) {
+    Vec<Byte, W> next[n];
+    UNROLL for (int k = 0; k < n / 2; ++k) {
+      next[k] = shuffle_as<Lanes<0>, 8, W>(v[2 * k], v[2 * k + 1]);
+      next[k + n / 2] = shuffle_as<Lanes<1>, 8, W>(v[2 * k], v[2 * k + 1]);
+    }
+    UNROLL for (int k = 0; k < n; ++k) v[k] = next[k];
+  }
 }
 
 template <int E, int W>
@@ -57,84 +76,63 @@ INLINE void transpose_within_lanes(Vec<Byte, W> (&v)[16 / E]) {
   }
 }
 
-#if defined(__AVX512VBMI__)
-
-// The even or the odd lanes of two vectors of 8-byte elements.
-template <int Odd>
-struct Lanes {
-  static constexpr int at(int k) { return k / 2 * 4 + 2 * Odd + k % 2; }
-};
-
-template <int W>
-INLINE void transpose_lanes(Vec<Byte, W> (&v)[W / 16]) {
-  constexpr int n = W / 16;
-  UNROLL for (int round = 1; round < n; round *= 2) {
-    Vec<Byte, W> next[n];
-    UNROLL for (int k = 0; k < n / 2; ++k) {
-      next[k] = shuffle_as<Lanes<0>, 8, W>(v[2 * k], v[2 * k + 1]);
-      next[k + n / 2] = shuffle_as<Lanes<1>, 8, W>(v[2 * k], v[2 * k + 1]);
-    }
-    UNROLL for (int k = 0; k < n; ++k) v[k] = next[k];
-  }
-}
-
 // W / E vectors come from `get(i)`, and as many go to `put(j, vector)`.
 template <int E, int W, class Get, class Put>
 INLINE void transpose_vectors(Get get, Put put) {
-  constexpr int lanes = W / kLane, n = kLane / E;
-  Vec<Byte, W> columns[lanes][n];
-  UNROLL for (int r = 0; r < n; ++r) {
+  constexpr int lanes = W / 16, per_lane = 16 / E;
+  Vec<Byte, W> columns[lanes][per_lane];
+  UNROLL for (int r = 0; r < per_lane; ++r) {
     Vec<Byte, W> v[lanes];
-    UNROLL for (int l = 0; l < lanes; ++l) v[l] = get(l * n + r);
+    UNROLL for (int l = 0; l < lanes; ++l) v[l] = get(l * per_lane + r);
     transpose_lanes<W>(v);
     UNROLL for (int l = 0; l < lanes; ++l) columns[l][r] = v[l];
   }
   UNROLL for (int l = 0; l < lanes; ++l) {
     transpose_within_lanes<E, W>(columns[l]);
-    UNROLL for (int r = 0; r < n; ++r) put(l * n + r, columns[l][r]);
+    UNROLL for (int r = 0; r < per_lane; ++r) put(l * per_lane + r, columns[l][r]);
   }
 }
 
-// W / E rows of W bytes on either side.
+// A tile of many rows, for vectors narrower than a line. Those come back to it, and by then the
+// rows may have evicted each other, so they are copied first. Lanes then change places as they are
+// loaded, which saves registers, and each row of the result is written at once.
 template <int E, int W, bool Fetches>
-INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
-                           const Index* dst_rows) {
-  using V = Vec<Byte, W>;
-  transpose_vectors<E, W>([&](int r) LAMBDA { return load<V>(src + src_rows[r]); },
-                          [&](int r, V v)
-                              LAMBDA { store_ahead(dst + dst_rows[r], v, Fetches, kNextLine); });
-}
-
-#else
-
-// With fewer registers, lanes change places as they are loaded, which comes back to each row for
-// every lane. Many rows may evict each other meanwhile, so those are copied first.
-template <int E, int W, bool Fetches>
-INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
-                           const Index* dst_rows) {
-  constexpr int width = min(W, kVector), parts = W / width, rows = W / E, n = kLane / E;
-  constexpr bool copies = rows > 16;
-  alignas(kLine) Byte copied[rows * W];
-  UNROLL for (int r = 0; copies && r < rows; ++r) move<W>(copied + r * W, src + src_rows[r]);
+INLINE void transpose_copied(const Byte* src, const Index* src_rows, Byte* dst,
+                             const Index* dst_rows) {
+  constexpr int parts = W / kVector, rows = W / E, n = kLane / E;
+  alignas(kLine) Byte copied[rows][W];
+  UNROLL for (int r = 0; r < rows; ++r) move<W>(copied[r], src + src_rows[r]);
 #pragma GCC unroll 1
   for (int j = 0; j < rows; j += n) {
-    Vec<Byte, width> v[parts][n];
+    Vec<Byte> v[parts][n];
     UNROLL for (int p = 0; p < parts; ++p) {
-      UNROLL for (int r = 0; r < n; ++r) v[p][r] = load_lanes<width>([&](int lane) LAMBDA {
-        const int row = p * width / E + lane * n + r;
-        return (copies ? copied + row * W : src + src_rows[row]) + j * E;
-      });
-      transpose_within_lanes<E, width>(v[p]);
+      UNROLL for (int r = 0; r < n; ++r) v[p][r] = load_lanes(
+          [&](int lane) LAMBDA { return copied[p * kVector / E + lane * n + r] + j * E; });
+      transpose_within_lanes<E, kVector>(v[p]);
     }
     UNROLL for (int r = 0; r < n; ++r) {
       Byte* const row = dst + dst_rows[j + r];
       if (Fetches) prefetch<1>(row, kNextLine);
-      UNROLL for (int p = 0; p < parts; ++p) store(row + p * width, v[p][r]);
+      UNROLL for (int p = 0; p < parts; ++p) store(row + p * kVector, v[p][r]);
     }
   }
 }
 
-#endif
+// W / E rows of W bytes on either side, in as many vector tiles as that takes.
+template <int E, int W, bool Fetches>
+INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
+                           const Index* dst_rows) {
+  constexpr int width = min(W, kVector), n = width / E;
+  using V = Vec<Byte, width>;
+#pragma GCC unroll 1
+  for (int j = 0; j < W / E; j += n)
+#pragma GCC unroll 1
+    for (int i = 0; i < W / E; i += n)
+      transpose_vectors<E, width>(
+          [&](int r) LAMBDA { return load<V>(src + j * E + src_rows[i + r]); },
+          [&](int r, V v)
+              LAMBDA { store_ahead(dst + i * E + dst_rows[j + r], v, Fetches && !i, kNextLine); });
+}
 
 // One side's place in a strip of tiles, and its steps from one tile to the next.
 struct Cursor {
@@ -156,8 +154,13 @@ NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out,
     if (fetches_output()) return transpose_strip<E, W, true>(src, dst, in, out, count);
   }
   for (; count--;
-       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step)
-    transpose_tile<E, W, Fetches>(src, in.rows, dst, out.rows);
+       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
+    if constexpr (kVector < kLine && W / E > 16) {
+      transpose_copied<E, W, Fetches>(src, in.rows, dst, out.rows);
+    } else {
+      transpose_tile<E, W, Fetches>(src, in.rows, dst, out.rows);
+    }
+  }
 }
 
 }  // namespace
