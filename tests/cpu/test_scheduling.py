@@ -333,6 +333,13 @@ def test_rows_that_share_one_set_are_written_from_the_buffer():
     assert passes(1040) == ["transpose"]
 
 
+@pytest.mark.parametrize("isa", ENGINES)
+def test_narrow_vectors_do_not_keep_a_conversion_from_its_transpose(isa):
+    src = MemoryDesc((64, 2048), "f32")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "bf16", "ba"))
+    assert "transpose" in kernels(op, Processor(isa))
+
+
 def test_converted_channels_are_woven_with_their_padding():
     src = MemoryDesc((2, 4, 96, 96), "u8")
     passes = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "s8", "aBcd8b"))).passes

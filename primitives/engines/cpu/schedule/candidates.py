@@ -97,8 +97,8 @@ class TileWork:
         is_easy = not nest.conversion and (not nest.inner or nest.run.size >= self._vector)
         if is_easy or (best := min(map(cycles_of, single))) <= saving:
             return found
-        # Two passes seldom cost less than this. One of a broadcast is all but free.
-        n, shuffles = nest.tile * nest.row_bytes / self._vector, single[0].cost.shuffles
+        # Two passes seldom cost less than this, for each line. One of a broadcast is all but free.
+        n, shuffles = nest.tile * nest.row_bytes / LINE, single[0].cost.shuffles
         moves = 3 if 0 in [x.src for x in nest.shared[-1:] + nest.inner] else 12
         enough = saving + priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2).cycles
         # Each half of a move is one pass. Those of a whole conversion may be two.
