@@ -37,6 +37,14 @@ INLINE Floats at_least(Floats x, float bound) { return x > bound ? x : splat(bou
 INLINE Floats at_most(Floats x, float bound) { return x < bound ? x : splat(bound); }
 #endif
 
+#if defined(__AVX512VBMI__)
+INLINE bool has_nan(Floats a, Floats b) { return _mm512_cmpunord_ps_mask(a, b); }
+#elif defined(__AVX2__)
+INLINE bool has_nan(Floats a, Floats b) {
+  return _mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+}
+#endif
+
 // Compilers widen and narrow x86 vectors poorly when left to themselves.
 template <class T>
 INLINE Ints widen(const Byte* src) {
@@ -212,8 +220,7 @@ struct BF16 {
   };
   // Rounds after packing, at half the cost.
   static INLINE Vec<Byte> encode_all(const Floats (&x)[2]) {
-    if (__builtin_expect(_mm512_cmpunord_ps_mask(x[0], x[1]), 0))
-      return pack<Stored>({word(x[0]), word(x[1])});
+    if (__builtin_expect(has_nan(x[0], x[1]), 0)) return pack<Stored>({word(x[0]), word(x[1])});
     using V = Vec<Stored>;
     const V low = shuffle<Halves<0>>(V(x[0]), V(x[1]), std::make_index_sequence<32>());
     const V high = shuffle<Halves<1>>(V(x[0]), V(x[1]), std::make_index_sequence<32>());
@@ -222,8 +229,7 @@ struct BF16 {
 #elif defined(__AVX2__)
   // The same, with the two vectors' halves in turns until the end.
   static INLINE Vec<Byte> encode_all(const Floats (&x)[2]) {
-    if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(x[0], x[1], _CMP_UNORD_Q)), 0))
-      return pack<Stored>({word(x[0]), word(x[1])});
+    if (__builtin_expect(has_nan(x[0], x[1]), 0)) return pack<Stored>({word(x[0]), word(x[1])});
     const __m256i one = _mm256_set1_epi16(1),
                   sort = _mm256_broadcastsi128_si256(
                       _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
@@ -259,31 +265,53 @@ struct Saturating {
   }
   static INLINE void encode(Byte* dst, Floats x) { narrow<sizeof(Stored)>(dst, Bits(word(x))); }
 
-#if defined(__AVX512VBMI__)
-  // The addends come from a table, and bring the rest of the code in their low bits. The signs are
-  // those of the floats' own bits, once packed.
+#if defined(__AVX2__)
+  // The same for four vectors with no NaN. The signs are those of the floats' own bits, once
+  // packed.
   static INLINE Vec<Byte> encode_all(const Floats (&x)[4])
     requires(E < 5)
   {
-    if (__builtin_expect(_mm512_cmpunord_ps_mask(x[0], x[1]) | _mm512_cmpunord_ps_mask(x[2], x[3]),
-                         0))
+    if (__builtin_expect(has_nan(x[0], x[1]) || has_nan(x[2], x[3]), 0))
       return pack<Stored>({word(x[0]), word(x[1]), word(x[2]), word(x[3])});
+    const auto signs =
+        Bits(pack_within_lanes<Stored>({Ints(x[0]), Ints(x[1]), Ints(x[2]), Ints(x[3])}));
+    const Bits codes = magnitudes(x) | (signs >> (7 - E - M) & 0x01010101u << (E + M));
+    return Vec<Byte>(shuffle<Apart<4>>(codes, codes, std::make_index_sequence<kFloats>()));
+  }
+
+  // Their codes without the signs, packed within lanes.
+  static INLINE Bits magnitudes(const Floats (&x)[4]) {
     constexpr int least = (rebias >> 23) + 1;
-    const Ints binades = (Ints(kWordNumbers) - least) & 15;
-    const auto units = __m512i((binades + least + shift) << 23 | binades << M);
     const auto largest = Floats((Largest << shift) + rebias + Ints{});
     Ints sums[4];
+#if defined(__AVX512VBMI__)
+    // The addends come from a table, and bring the rest of the code in their low bits.
+    const Ints binades = (Ints(kWordNumbers) - least) & 15;
+    const auto units = __m512i((binades + least + shift) << 23 | binades << M);
     UNROLL for (int v = 0; v < 4; ++v) {
       const Floats magnitude = _mm512_range_ps(x[v], largest, 0b10'10);
       const __m512i exponent =
           _mm512_max_epi32(__m512i(Bits(magnitude) >> 23), _mm512_set1_epi32(least));
       sums[v] = Ints(magnitude + Floats(_mm512_permutexvar_epi32(exponent, units))) & 0x7f;
     }
-    const auto signs =
-        Bits(pack_within_lanes<Stored>({Ints(x[0]), Ints(x[1]), Ints(x[2]), Ints(x[3])}));
-    const Bits codes =
-        Bits(pack_within_lanes<Stored>(sums)) | (signs >> (7 - E - M) & 0x01010101u << (E + M));
-    return Vec<Byte>(shuffle<Apart<4>>(codes, codes, std::make_index_sequence<kFloats>()));
+    return Bits(pack_within_lanes<Stored>(sums));
+#else
+    // A sum has its exponent in one half and the steps in the other, and one instruction adds
+    // those.
+    const auto weights = _mm256_set1_epi32(1 << 16 | 128 >> M);
+    UNROLL for (int v = 0; v < 4; ++v) {
+      const Floats magnitude = _mm256_min_ps(Floats(Ints(x[v]) & 0x7fffffff), largest);
+      const auto binade = Ints(
+          _mm256_max_epi32(__m256i(Ints(magnitude) & 0x7f800000), _mm256_set1_epi32(least << 23)));
+      sums[v] =
+          Ints(_mm256_madd_epi16(__m256i(magnitude + Floats(binade + (shift << 23))), weights));
+    }
+    const auto codes = [&](int v) LAMBDA {
+      const auto both = Vec<std::int16_t>(pack_within_lanes<std::int16_t>({sums[v], sums[v + 1]}));
+      return __m256i((both >> (7 - M)) - std::int16_t((least + shift) << M));
+    };
+    return Bits(_mm256_packs_epi16(codes(0), codes(2)));
+#endif
   }
 #endif
 };
