@@ -58,7 +58,7 @@ class TileWork:
                 continue
             chain = self._take(self._ways(nest, self.used, self._least_saving))
             moves = [i for i, step in enumerate(chain) if several and not step.arguments[0][1:]]
-            at = max(moves, default=len(chain))  # Its last pass of one loop goes in the middle.
+            at = max(moves, default=len(chain))  # In the middle: its last pass of a single loop.
             first += chain[:at]
             runs += chain[at].runs if moves else []
             last[:0] = chain[at + 1 :]

@@ -84,7 +84,7 @@ def _methods(
         vectors = matrices * -(-ins // n) * -(-outs // n) * n * max(n * width // vector, 1)
         shuffles = vectors * math.log2(min(n, vector // width))
         strips = matrices * (1 + short / n) / 2  # They run along the longer rows.
-        again = 4 * vectors * (lane < LINE and n < short < LINE // width)  # They share their lines.
+        again = 4 * vectors * (lane < LINE and n < short < LINE // width)  # Two strips to a line.
         lost = overflow(across, SRC, LINE // width) / 4 + overflow(along, DST, LINE // width)
         yield int(outs > ins), priced(again, 2 * vectors, shuffles, calls + strips, vectors * lost)
     if short * width < LINE and (vector == LINE or long * width >= 16):
@@ -93,7 +93,7 @@ def _methods(
         n = max(power_of_two(2 * min(short, lane // width) - 1), 4 * (vector == LINE))
         vectors = matrices * -(-long * width // vector) * -(-short // n) * n
         moves = vectors * (3 + 2 * (side == DST) * ((n != short) + (n > 32)))  # Ragged, or spilled.
-        moves += 0 if dense or short * width >= lane else 5 * matrices * long  # Singly, buffered.
+        moves += 0 if dense or short * width >= lane else 5 * matrices * long  # Gaps take a detour.
         shuffles = vectors * math.log2(2 * n)
         lost = overflow(across, SRC, lane // width) / 4 + overflow(along, DST, lane // width)
         yield 2, priced(0, moves, shuffles, 2 * calls + matrices / 4, vectors * lost)
@@ -177,8 +177,8 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
             n, entries = sheets * -(-repeat.size // period), count(outer[:-1]) * (1 + ragged)
             turns = n / 32 * (depth > 0 and lanes > 1)  # Such a row's lanes take turns of 32 rows.
             calls, lost = 2 * lanes * (entries + sheets / 20 + turns), _lost([*outer, repeat], SRC)
-            straddling = window / (2 * LINE) if loads <= 3 * lanes else 0.5  # Many are no faster.
-            moves = n * (lanes + (1 + straddling) * loads)
+            # Wide loads often straddle two lines. Narrow ones are only cheaper while they are few.
+            moves = n * (lanes + (1.125 if window < LINE and loads <= 3 * lanes else 1.5) * loads)
             cost = priced(2 * n * (lanes - 1), moves, n * loads, calls, n * loads * lost)
             yield new(Pass, ("weave", "weave", (loops, rows_at, depth, period), cost, runs))
 
@@ -187,7 +187,7 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
     assert nest.conversion
     (source, target, scales, terms, saturates), run = nest.conversion, nest.run
-    loops = [*sorted(tile := nest.loops, key=_dst, reverse=True), run]
+    loops = [*sorted(tile := nest.loops, key=_dst, reverse=True), run]  # Never a single loop.
     *outer, rows, row = [ONCE, *_walked(loops)]
     by_row, by_column, sheets = any(rows[3:]), any(row[3:]), count(outer)
     n, batch = sheets * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1

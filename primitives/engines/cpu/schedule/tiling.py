@@ -95,7 +95,7 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
                 steps[k] = size if size < 2 * n else n
             if steps[k] != size:
                 break
-    while width * math.prod(steps) > MAX_TILE:  # What narrows is mostly read, so those stay long.
+    while width * math.prod(steps) > MAX_TILE:  # To narrow is mostly to read: reads stay long.
         k = max(by_dst[::-1], key=lambda k: steps[k] / (16 if narrows and k in by_src[:1] else 1))
         steps[k] = power_of_two(steps[k] * 2 // 3)
 

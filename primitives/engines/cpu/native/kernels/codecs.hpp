@@ -266,8 +266,7 @@ struct Saturating {
   static INLINE void encode(Byte* dst, Floats x) { narrow<sizeof(Stored)>(dst, Bits(word(x))); }
 
 #if defined(__AVX2__)
-  // The same for four vectors with no NaN. The signs are those of the floats' own bits, once
-  // packed.
+  // The signs are those of the floats' own bits, once packed.
   static INLINE Vec<Byte> encode_all(const Floats (&x)[4])
     requires(E < 5)
   {
@@ -279,7 +278,7 @@ struct Saturating {
     return Vec<Byte>(shuffle<Apart<4>>(codes, codes, std::make_index_sequence<kFloats>()));
   }
 
-  // Their codes without the signs, packed within lanes.
+  // The codes without their signs, packed within lanes. No float may be NaN.
   static INLINE Bits magnitudes(const Floats (&x)[4]) {
     constexpr int least = (rebias >> 23) + 1;
     const auto largest = Floats((Largest << shift) + rebias + Ints{});

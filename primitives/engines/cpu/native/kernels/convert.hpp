@@ -48,14 +48,15 @@ class Converter {
               columns.dst != out_ ||
               (columns.size < kLongRow && rows.src == columns.size * in_ &&
                rows.dst == columns.size * out_ && (!by_row || by_column || c_.batch.size > 2));
+    // Short rows spread their scales over a chunk, since each would not pay for a call.
     const bool varying = by_column || (by_row && packed_ && columns.size < kChunk / 4);
     choose(!c_.src_scales ? Terms::none : varying ? Terms::varying : Terms::uniform);
 
     const bool buffered = packed_ || route_->length > 1;
     const Index width = buffered || varying ? min(columns.size, kChunk) : columns.size;
-    // Bytes in long rows are looked up, in a table for each scale.
-    const bool looked_up = in_ == 1 && width >= kChunk && !spaced_;
-    const bool one_by_one = by_row && !varying && (packed_ || looked_up);
+    // Bytes in long rows may have a kernel of their own, which takes a single scale.
+    const bool long_bytes = in_ == 1 && width >= kChunk && !spaced_;
+    const bool one_by_one = by_row && !varying && (packed_ || long_bytes);
     const bool chunked = buffered || (by_row && varying);
     const Index height = one_by_one ? 1 : chunked ? kChunk / width : by_row ? kChunk : rows.size;
     for (Index next = 0; next < columns.size; next += width) {
@@ -125,7 +126,8 @@ class Converter {
     if (has_zero_points_) visit(src_zero_), visit(dst_zero_);
   }
 
-  // One term for each element of a block if they vary, and otherwise one for each row or for all.
+  // Terms that vary cover a block, or one row if all are alike. Others are one for a row, or for
+  // all.
   void prepare_terms(Index first_row, Index rows, Index column, Index n) {
     if (!c_.src_scales) {
       src_zero_[0] = 0, scale_[0] = 1, dst_zero_[0] = -0.0;

@@ -61,7 +61,7 @@ template <Index Width, Index Size, Index Out, class Step>
 INLINE void cover(Index n, const Byte* wide, const Byte* dst, Step step) {
   const Index head = wide && n >= 8 * Width ? bytes_to_line(wide) / Size % Width : 0;
   const bool fetches = fetches_output();
-  // The head is a loop of one step, so that the compiler sees plain strides and one copy of `step`.
+  // The head is a loop of one step. So the strides are plain, and it needs no copy of `step`.
   for (Index first = 0, end = head ? 1 : n - Width;; first = head, end = n - Width) {
 #pragma GCC unroll 1
     for (Index i = first; i < end; i += Width) {

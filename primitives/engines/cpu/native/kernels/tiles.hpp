@@ -93,9 +93,9 @@ INLINE void transpose_vectors(Get get, Put put) {
   }
 }
 
-// A tile of many rows, for vectors narrower than a line. Those come back to it, and by then the
-// rows may have evicted each other, so they are copied first. Lanes then change places as they are
-// loaded, which saves registers, and each row of the result is written at once.
+// A tile of many rows. Vectors narrower than a line visit each line more than once, and by then the
+// rows may have evicted each other, so the rows are copied first. Lanes then change places as they
+// are loaded, which saves registers, and each row of the result is written at once.
 template <int E, int W, bool Fetches>
 INLINE void transpose_copied(const Byte* src, const Index* src_rows, Byte* dst,
                              const Index* dst_rows) {
