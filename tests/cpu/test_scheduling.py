@@ -317,6 +317,18 @@ def test_a_broadcast_counts_once_against_the_cache():
     assert "stream" not in kernels(ReorderDesc(MemoryDesc(dst.dims, "f32", (0, 1)), dst), small)
 
 
+def test_with_narrow_vectors_a_few_runs_in_order_stream_later():
+    small = Processor("portable", last_level=1 << 20)
+
+    def streams(rows, columns):
+        src = MemoryDesc((rows, columns), "f32")
+        return "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f32", "ba")), small)
+
+    assert not streams(8, 25_000)
+    assert streams(8, 100_000)
+    assert streams(400, 500)
+
+
 def test_a_narrowing_streams_only_out_of_order():
     src, small = MemoryDesc((2048, 2048), "f32"), Processor("portable", last_level=1 << 20)
     assert "stream" not in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f16")), small)

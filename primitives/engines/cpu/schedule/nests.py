@@ -14,7 +14,6 @@ from primitives.plan.loops import Conversion, Loops, count, new, side_by_side
 
 #: A side is the place of its stride in a loop.
 NEITHER, SRC, DST = 0, 1, 2
-
 _PATTERN = 4 * LINE
 
 
@@ -42,8 +41,7 @@ class TiledNest(NamedTuple):
     @property
     def row_bytes(self) -> int:
         """What one row holds, on the wider side."""
-        size, src, dst, _, _ = self.run
-        return size * (src if src > dst else dst) * (count(self.inner) if self.inner else 1)
+        return self.run.size * max(self.run[1:3]) * (count(self.inner) if self.inner else 1)
 
     @property
     def counts(self) -> Ints:
@@ -102,8 +100,7 @@ def nests_of(step: Nest, plan: Plan, patterns: Patterns) -> Iterator[TiledNest]:
             shared = (*loops, Loop(whole // _PATTERN, 0, _PATTERN)) if whole > _PATTERN else loops
             yield TiledNest(CONSTANTS, dst, start, dst_offset, shared, (), Loop(_PATTERN, 1, 1))
         if rest:
-            dst_offset += whole
-            yield TiledNest(CONSTANTS, dst, start, dst_offset, loops, (), Loop(rest, 1, 1))
+            yield TiledNest(CONSTANTS, dst, start, dst_offset + whole, loops, (), Loop(rest, 1, 1))
     else:
         run = run if (conversion := Conversion.of(step, plan)) else new(Loop, (nbytes, 1, 1, 0, 0))
         yield new(TiledNest, (src, dst, src_offset, dst_offset, loops, (), run, conversion, 1))

@@ -52,6 +52,15 @@ class Processor(NamedTuple):
         streaming = _SHARE if self.last_level > _CROWDED else self.last_level * 7 // 8
         return Figures(256, few, 4 * LINE, row_block, streaming)
 
+    @property
+    def streaming_in_order(self) -> int:
+        """The traffic from which tiles stream that write a few runs in order.
+
+        A stream stands still during their passes, and narrow vectors make those long.
+        """
+        later = self.isa != "avx512" and self.last_level <= _CROWDED
+        return self.figures.streaming * (3 if later else 1)
+
 
 def detect(caches: Path = _CACHES) -> Processor:
     """This processor, held to the instruction set that `PRIMITIVES_MAX_ISA` names."""
