@@ -46,6 +46,12 @@ class TileWork:
         #: The candidates of each choice, cheapest first.
         self.choices: list[list[Candidate]] = []
 
+    def reserve(self, nbytes: int) -> int:
+        """The offset of so many bytes that no pass has taken."""
+        start, nbytes = self.used, int(nbytes)
+        self.used += nbytes + -nbytes % LINE
+        return start
+
     def of_nests(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """Where there are several, their runs go in the middle, so that neighbours can join."""
         tile, several, first, runs, last = nests[0].tile, len(nests) > 1, [], [], []
@@ -57,8 +63,8 @@ class TileWork:
                 runs += nest.unrolled()
                 continue
             chain = self._take(self._ways(nest, self.used, self._least_saving))
-            moves = [i for i, step in enumerate(chain) if several and not step.arguments[0][1:]]
-            at = max(moves, default=len(chain))  # In the middle: its last pass of a single loop.
+            moves = [i for i, step in enumerate(chain) if several and step.is_plain]
+            at = max(moves, default=len(chain))  # Its last plain move goes in the middle.
             first += chain[:at]
             runs += chain[at].runs if moves else []
             last[:0] = chain[at + 1 :]

@@ -68,7 +68,8 @@ class Groups:
         traffic = sum([min(x.size * x.dtype.bits // 8, x.reach[1] - x.reach[0]) for x in tensors])
         self.streaming = traffic > (most := processor.figures.streaming) and plan.nbytes > most // 8
         self._per_cycle = _COPIED_PER_CYCLE * (traffic < 1 << 48)  # A weight must fit 64 bits.
-        self._tiling, self._traffic = Tiling(processor, traffic, self.streaming), traffic
+        self._all_stream = traffic > processor.streaming_in_order
+        self._tiling = Tiling(processor, traffic, self.streaming)
 
     def add(self, group: LoopGroup, slots: Sequence[int] = _NO_SLOTS) -> None:
         counts, row_bytes, tile, streaming, chain, _ = group
@@ -107,14 +108,18 @@ class Groups:
         tile = self._tiling.rows(counts, widths, max([nest.tile for nest in nests] or [1]))
         work, width = self.new_work(WORTH_A_LOOK * tile / math.prod(counts)), sum(widths)
         nests = [x if x.tile == tile else new(TiledNest, (*x[:-1], tile)) for x in nests]
-        # Rows that continue one another in the destination count once.
-        n = sum([count(x.inner) * (1 if abs(x.shared[-1].dst) <= width else tile) for x in nests])
-        streams = self.streaming and (n > 16 or self._traffic > self.processor.streaming_in_order)
+        streams = self.streaming and (self._all_stream or _scatters(nests, width))
         chain = work.of_nests(nests, streams) if nests else work.of_runs(runs, tile)
         cycles = sum([found[0].cost.cycles for found in work.choices])
         weighed = width * (1 + int(self._per_cycle * cycles / int(tile * width)))
         tile = tile if work.used else self._tiling.unstaged(counts, width, tile)
         self.add(LoopGroup(counts, weighed, tile, streams, chain, work.choices), slots)
+
+
+def _scatters(nests: list[TiledNest], width: int) -> bool:
+    """Whether a tile has more than a few runs. Rows that continue one another count once."""
+    runs = [count(x.inner) * (1 if abs(x.shared[-1].dst) <= width else x.tile) for x in nests]
+    return sum(runs) > 16
 
 
 def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:

@@ -17,7 +17,6 @@ from primitives.engines.cpu.native import CONSTANTS, STAGING
 from primitives.engines.cpu.schedule.groups import WORTH_A_LOOK, Groups, LoopGroup
 from primitives.engines.cpu.schedule.nests import DST, SRC, Patterns, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.passes import Pass
-from primitives.engines.cpu.schedule.processor import LINE
 from primitives.engines.cpu.schedule.staging import redirected
 from primitives.engines.cpu.schedule.tiling import assigned
 from primitives.plan import Action, Loop, Nest, Plan, RunTable, normalise
@@ -102,18 +101,12 @@ class Mover:
     """Lists the passes over a tile of one row, whatever its types."""
 
     def __init__(self, groups: Groups) -> None:
-        self._groups, self._work = groups, groups.new_work(WORTH_A_LOOK / 2)
+        self._groups, self.work = groups, groups.new_work(WORTH_A_LOOK / 2)
         self.passes: list[Pass] = []
 
     def finish(self, counts: Ints, elements: int) -> None:
         """Adds the loop group, which weighs as much as its elements do in f32."""
         self._groups.add(LoopGroup(counts, 4 * elements, 1, self._groups.streaming, self.passes))
-
-    def reserve(self, nbytes: int) -> int:
-        """The offset of so many bytes in the staging buffer that no pass has taken."""
-        start, nbytes = self._work.used, int(nbytes)
-        self._work.used += nbytes + -nbytes % LINE
-        return start
 
     def add(self, kernel: str, method: str, *arguments: Any) -> None:
         self.passes.append(Pass(kernel, method, arguments))
@@ -139,12 +132,12 @@ class Mover:
                 self.move(there._replace(conversion=conversion._replace(target=wider)))
             self.add_rows("pack", "packing", nest, 1, [*WIDER].index(target), True)
         elif source is target and not scales:
-            self.passes += self._work.of_nests([nest.as_bits(source.itemsize)], streaming)
+            self.passes += self.work.of_nests([nest.as_bits(source.itemsize)], streaming)
         else:
             inner, run = list(nest.inner), Loop(1, source.itemsize, target.itemsize)
             if inner and inner[-1][SRC : DST + 1] == run[SRC : DST + 1]:
                 run = inner.pop()
-            self.passes += self._work.of_nests(
+            self.passes += self.work.of_nests(
                 [nest._replace(inner=tuple(inner), run=run)], streaming
             )
 
@@ -154,5 +147,5 @@ class Mover:
             0,
             *[count(nest.inner[k + 1 :]) * dtype.itemsize for k in range(len(nest.inner))],
         ]
-        start = self.reserve(count(nest.inner) * dtype.itemsize)
+        start = self.work.reserve(count(nest.inner) * dtype.itemsize)
         return redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)

@@ -10,7 +10,7 @@ from primitives.engines.cpu.native import CONSTANTS
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Nest, Plan, Run
 from primitives.plan.formulas import cut
-from primitives.plan.loops import Conversion, Loops, count, new, side_by_side
+from primitives.plan.loops import Conversion, Loops, count, new, resized, side_by_side
 
 #: A side is the place of its stride in a loop.
 NEITHER, SRC, DST = 0, 1, 2
@@ -50,7 +50,7 @@ class TiledNest(NamedTuple):
     @property
     def loops(self) -> list[Loop]:
         """The loops of one tile, its rows first."""
-        return [new(Loop, (self.tile, *self.shared[-1][1:])), *self.inner]
+        return [resized(self.shared[-1], self.tile), *self.inner]
 
     def as_run(self) -> Run:
         """For the native builder, to which a conversion's run is one element."""

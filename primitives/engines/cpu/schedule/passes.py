@@ -36,6 +36,11 @@ class Pass(NamedTuple):
     cost: Cost = Cost()
     runs: Sequence[Run] = ()
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only moves its runs, under no loop but a tile's rows."""
+        return self.method in ("copy", "weave") and len(self.arguments[0]) == 1
+
 
 def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
     """The ways to move a run under the loops of a tile, whose rows come first."""
@@ -85,7 +90,7 @@ def _methods(
         shuffles = vectors * math.log2(min(n, vector // width))
         strips = matrices * (1 + short / n) / 2  # They run along the longer rows.
         again = 4 * vectors * (lane < LINE and n < short < LINE // width)  # Two strips to a line.
-        lost = overflow(across, SRC, LINE // width) / 4 + overflow(along, DST, LINE // width)
+        lost = _crowded(along, across, LINE // width)
         yield int(outs > ins), priced(again, 2 * vectors, shuffles, calls + strips, vectors * lost)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         side, narrow = (DST, along) if ins < outs else (SRC, across)
@@ -95,8 +100,13 @@ def _methods(
         moves = vectors * (3 + 2 * (side == DST) * ((n != short) + (n > 32)))  # Ragged, or spilled.
         moves += 0 if dense or short * width >= lane else 5 * matrices * long  # Gaps take a detour.
         shuffles = vectors * math.log2(2 * n)
-        lost = overflow(across, SRC, lane // width) / 4 + overflow(along, DST, lane // width)
+        lost = _crowded(along, across, lane // width)
         yield 2, priced(0, moves, shuffles, 2 * calls + matrices / 4, vectors * lost)
+
+
+def _crowded(along: list[Loop], across: list[Loop], rows: int) -> float:
+    """The share of a transpose's vectors that miss L1, with so many rows in use on each side."""
+    return overflow(across, SRC, rows) / 4 + overflow(along, DST, rows)
 
 
 def columns(runs: Sequence[Run], rows: Loop, side: int, start: int, vector: int) -> Iterator[Pass]:
@@ -187,7 +197,7 @@ def convert(nest: TiledNest, vector: int) -> Pass:
     """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
     assert nest.conversion
     (source, target, scales, terms, saturates), run = nest.conversion, nest.run
-    loops = [*sorted(tile := nest.loops, key=_dst, reverse=True), run]  # Never a single loop.
+    loops = [*sorted(tile := nest.loops, key=_dst, reverse=True), run]
     *outer, rows, row = [ONCE, *_walked(loops)]
     by_row, by_column, sheets = any(rows[3:]), any(row[3:]), count(outer)
     n, batch = sheets * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
