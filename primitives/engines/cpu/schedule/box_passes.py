@@ -46,10 +46,10 @@ class BoxPasses:
         self._unmoved = (0,) * len(box.counts)
 
     def array(self, count: int | None = None) -> int:
-        return self.mover.work.reserve(4 * ((count or self.groups.size) + SPARE_GROUPS))
+        return self.mover.reserve(4 * ((count or self.groups.size) + SPARE_GROUPS))
 
     def stage(self, dtype: DataType) -> View:
-        start = self.mover.work.reserve(self.box.size * dtype.itemsize)
+        start = self.mover.reserve(self.box.size * dtype.itemsize)
         return self.box.staged(start, dtype.itemsize)
 
     def load(self, box: Box, x: Operand, start: int, dtype: DataType) -> None:
@@ -69,7 +69,7 @@ class BoxPasses:
 
     def unpack(self, data: Operand, block: Block, field: Field) -> int:
         """Stages a field of GGUF's blocks as s16."""
-        start = self.mover.work.reserve(2 * (self.groups.size * field.size + 16))
+        start = self.mover.reserve(2 * (self.groups.size * field.size + 16))
         (nest,) = self.groups.nests(data, start, DataType.s16, True, 2 * field.size)
         how = _segments(field, block.nbytes), len(field.parts), field.bias, field.signed
         self.mover.add_rows("fields", "fields", nest, block.nbytes, *how)

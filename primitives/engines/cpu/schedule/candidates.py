@@ -9,14 +9,20 @@ from typing import NamedTuple, TypeAlias
 from primitives.engines.cpu.native import STAGING_BYTES
 from primitives.engines.cpu.schedule import passes, staging
 from primitives.engines.cpu.schedule.cost import Cost, priced, total
-from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, rows_of
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, src_of
 from primitives.engines.cpu.schedule.passes import Pass, cycles_of
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.plan import Loop, Run
-from primitives.plan.loops import new
+from primitives.plan.loops import new, side_by_side
 
+#: The cycles that a call must be able to save, for the time of a look at more candidates.
+_WORTH_A_LOOK = 2000
 #: The bytes of a row whose runs are worth taking one by one. No run-time size is among them.
 _TINY = frozenset(range(17))
+_PLACES = {
+    DST: lambda x: ((x.dst, x.dst_strides), x.dst_offset, x.nbytes),
+    SRC: lambda x: ((x.src, x.src_strides), x.src_offset, x.nbytes),
+}
 
 
 class Candidate(NamedTuple):
@@ -35,22 +41,15 @@ Chooser: TypeAlias = Callable[[Sequence[Candidate]], Candidate]
 
 
 class TileWork:
-    """Chooses the passes over a tile, and deals out the staging buffer among them."""
+    """Chooses the passes over each of so many `tiles`, and deals out the staging buffer."""
 
-    def __init__(self, processor: Processor, choose: Chooser | None, least_saving: float) -> None:
-        self._vector, self._l1, self._choose = processor.vector, processor.l1, choose
-        self._row_block, self.used = processor.figures.row_block, 0
-        #: The cycles that more candidates must be able to save, for the time of a look at them.
-        self._least_saving = -math.inf if choose else least_saving
+    def __init__(self, processor: Processor, choose: Chooser | None, tiles: float) -> None:
+        self._processor, self._vector, self._choose = processor, processor.vector, choose
+        self._least_saving = -math.inf if choose else _WORTH_A_LOOK / tiles
         self._kinds: dict[tuple[int, int, int], Pass] = {}
         #: The candidates of each choice, cheapest first.
         self.choices: list[list[Candidate]] = []
-
-    def reserve(self, nbytes: int) -> int:
-        """The offset of so many bytes that no pass has taken."""
-        start, nbytes = self.used, int(nbytes)
-        self.used += nbytes + -nbytes % LINE
-        return start
+        self.used, self.cycles = 0, 0.0
 
     def of_nests(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """Where there are several, their runs go in the middle, so that neighbours can join."""
@@ -63,8 +62,8 @@ class TileWork:
                 runs += nest.unrolled()
                 continue
             chain = self._take(self._ways(nest, self.used, self._least_saving))
-            moves = [i for i, step in enumerate(chain) if several and step.is_plain]
-            at = max(moves, default=len(chain))  # Its last plain move goes in the middle.
+            moves = [i for i, step in enumerate(chain) if step.is_plain] if several else []
+            at = moves[-1] if moves else len(chain)  # Its last plain move goes in the middle.
             first += chain[:at]
             runs += chain[at].runs if moves else []
             last[:0] = chain[at + 1 :]
@@ -73,44 +72,49 @@ class TileWork:
     def of_runs(self, runs: Sequence[Run], tile: int) -> list[Pass]:
         """Short runs go together with their neighbours on either side, or else each by itself."""
         # A copy takes about a cycle for each run, so few are not worth a look.
-        short, chain, rest = self._vector if len(runs) * tile > self._least_saving else 0, [], []
-        for side in (DST, SRC) if short else ():
-            rows, runs = list(rows_of(runs, side, short)), []
+        limit, chain = self._vector if len(runs) * tile > self._least_saving else 0, []
+        short = [run for run in runs if run.nbytes < limit]
+        rest = [run for run in runs if run.nbytes >= limit] if short else [*runs]
+        for side in DST, SRC:
+            rows, short = side_by_side(short, _PLACES[side]) if short else (), []
             for row in rows:
                 together = self._take(self._joined(row, tile, side)) if row[1:] else []
                 chain += together
-                runs += [] if together else row
-        for run in runs:
-            if run.nbytes < short and (step := self._alone(run, tile)).kernel == "weave":
+                short += [] if together else row
+        for run in short:
+            if (step := self._alone(run, tile)).kernel == "weave":
                 chain.append(step._replace(runs=[run]))
             else:
                 rest.append(run)
-        return [*chain, passes.row_blocks(rest, self._row_block)] if rest else chain
+        block = self._processor.figures.row_block
+        return [*chain, passes.row_blocks(sorted(rest), block)] if rest else chain
 
     def _take(self, found: list[Candidate]) -> list[Pass]:
         found.sort(key=cycles_of)
         self.choices.append(found)
-        _, chain, self.used = self._choose(found) if self._choose else found[0]
+        cost, chain, self.used = self._choose(found) if self._choose else found[0]
+        self.cycles += cost.cycles
         return chain
 
     def _ways(self, nest: TiledNest, start: int, saving: float) -> list[Candidate]:
         """Single passes, and then pairs for as long as those may bring that `saving`."""
+        loops, vector = nest.loops, self._vector
         if nest.conversion:
-            single = [passes.convert(nest, self._vector)]
+            single = [passes.convert(nest, loops, vector)]
         else:
-            single = passes.one_pass(nest.as_run(), nest.loops, self._vector)
+            single = passes.one_pass(nest.as_run(), loops, vector)
         found = [new(Candidate, (step.cost, [step], start)) for step in single]
-        is_easy = not nest.conversion and (not nest.inner or nest.run.size >= self._vector)
-        if is_easy or (best := min(map(cycles_of, single))) <= saving:
+        is_easy = not nest.conversion and (not nest.inner or nest.run.size >= vector)
+        if is_easy or (best := min(map(cycles_of, found))) <= saving:
             return found
-        # Two passes seldom cost less than this, for each line. One of a broadcast is all but free.
-        n, shuffles = nest.tile * nest.row_bytes / LINE, single[0].cost.shuffles
-        moves = 3 if 0 in [x.src for x in nest.shared[-1:] + nest.inner] else 12
-        enough = saving + priced(0, moves * n, shuffles if nest.conversion else 4 * n, 2).cycles
+        # Two passes seldom cost less than this. Of a broadcast, they handle a part.
+        nbytes, parts = nest.tile * nest.row_bytes, 3 if 0 in map(src_of, loops) else 1
+        vectors = found[0].cost.shuffles / 3 if nest.conversion else nbytes / vector
+        enough = saving + priced(7 * nbytes / LINE, 4 * vectors, 3 * vectors, 4).cycles / parts
         # Each half of a move is one pass. Those of a whole conversion may be two.
         own = saving if nest.conversion and start == self.used else math.inf
-        for *halves, end in staging.detours(nest, start) if best > enough else ():
-            lines = 2 * (end - start) / LINE * (1 + (end - start > self._l1 // 2))
+        for *halves, end in staging.detours(nest, loops, start) if best > enough else ():
+            lines = 2 * (end - start) / LINE * (1 + (end - start > self._processor.l1 // 2))
             there, back = [min(self._ways(x, end, own), key=cycles_of) for x in halves]
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
@@ -122,8 +126,8 @@ class TileWork:
     def _alone(self, run: Run, tile: int) -> Pass:
         """The cheapest pass for a run of this kind, wherever it lies."""
         if (kind := (run.nbytes, run.src_strides[-1], run.dst_strides[-1])) not in self._kinds:
-            found = passes.one_pass(run, [Loop(tile, *kind[1:])], self._vector)
-            self._kinds[kind] = min(found, key=cycles_of)
+            ways = passes.one_pass(run, [Loop(tile, *kind[1:])], self._vector)
+            self._kinds[kind] = min(ways, key=cycles_of)
         return self._kinds[kind]
 
     def _joined(self, row: list[Run], tile: int, side: int) -> list[Candidate]:

@@ -5,8 +5,9 @@ Long runs are copied row by row. All else goes by tiles, each in the cheapest of
 
 from __future__ import annotations
 
+import bisect
 import collections
-import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
@@ -20,10 +21,8 @@ from primitives.engines.cpu.schedule.passes import Pass
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling, tiled
 from primitives.plan import Plan, Run
-from primitives.plan.loops import count, new, split_alike
+from primitives.plan.loops import T, count, new, split_alike
 
-#: The cycles that a call must be able to save, for a look at more candidates.
-WORTH_A_LOOK = 2000
 #: What a plain copy moves in a cycle. Threads share a slow move as they would a larger copy.
 _COPIED_PER_CYCLE = 24
 TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
@@ -61,8 +60,7 @@ class Groups:
     def __init__(
         self, builder: native.Builder, plan: Plan, processor: Processor, choose: Chooser | None
     ) -> None:
-        self.builder, self.processor = builder, processor
-        self.new_work = functools.partial(TileWork, processor, choose)
+        self.builder, self.processor, self.choose = builder, processor, choose
         self.listed: list[LoopGroup] = []
         tensors = plan.srcs + plan.dsts  # A broadcast spans less than its elements would.
         traffic = sum([min(x.size * x.dtype.bits // 8, x.reach[1] - x.reach[0]) for x in tensors])
@@ -85,33 +83,38 @@ class Groups:
         for nests in _grouped(parts) if parts[1:] else [parts]:
             counts, plain = nests[0].counts, not [x for x in nests if x.inner or x.conversion]
             if not (plain and self.try_runs(counts, [x.as_run() for x in nests])):
-                self._add_tiles(counts, nests, [], _NO_SLOTS)
+                self._add_tiles(counts, [x.row_bytes for x in nests], nests, [], _NO_SLOTS)
 
     def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int] = _NO_SLOTS) -> bool:
         """Takes runs that are long or few row by row, and any others whose rows are one loop."""
         figures, streaming, n = self.processor.figures, self.streaming, len(runs)
-        rows, width = math.prod(counts), sum([run.nbytes for run in runs])
+        rows, width = math.prod(counts), sum(widths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
             step = Pass("streaming runs" if streaming else "runs", "runs", (runs,))
             self.add(LoopGroup(counts, width, 0, streaming, [step]), slots)
-        elif counts[1:] or streaming or width > _MAX_ROW:
+        elif counts[1:] or streaming:
             return False
+        elif width > _MAX_ROW:
+            return all(self.try_runs(counts, part) for part in _parts(runs, widths))
         else:
-            self._add_tiles(counts, [], runs, slots)
+            self._add_tiles(counts, widths, [], runs, slots)
         return True
 
     def _add_tiles(
-        self, counts: Ints, nests: list[TiledNest], runs: Sequence[Run], slots: Sequence[int]
+        self,
+        counts: Ints,
+        widths: list[int],
+        nests: list[TiledNest],
+        runs: Sequence[Run],
+        slots: Sequence[int],
     ) -> None:
-        widths = [nest.row_bytes for nest in nests] or [run.nbytes for run in runs]
         tile = self._tiling.rows(counts, widths, max([nest.tile for nest in nests] or [1]))
-        work, width = self.new_work(WORTH_A_LOOK * tile / math.prod(counts)), sum(widths)
+        work, width = TileWork(self.processor, self.choose, math.prod(counts) / tile), sum(widths)
         nests = [x if x.tile == tile else new(TiledNest, (*x[:-1], tile)) for x in nests]
         streams = self.streaming and (self._all_stream or _scatters(nests, width))
         chain = work.of_nests(nests, streams) if nests else work.of_runs(runs, tile)
-        cycles = sum([found[0].cost.cycles for found in work.choices])
-        weighed = width * (1 + int(self._per_cycle * cycles / int(tile * width)))
+        weighed = width * (1 + int(self._per_cycle * work.cycles / int(tile * width)))
         tile = tile if work.used else self._tiling.unstaged(counts, width, tile)
         self.add(LoopGroup(counts, weighed, tile, streams, chain, work.choices), slots)
 
@@ -123,7 +126,7 @@ def _scatters(nests: list[TiledNest], width: int) -> bool:
 
 
 def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
-    """Nests that can walk the same loops, and so meet in the cache, while a row fits a tile."""
+    """Nests that can walk the same loops, and so meet in the cache."""
     by_rows, groups = collections.defaultdict(list), collections.defaultdict(list)
     for nest in sorted(nests, key=operator.attrgetter("dst", "dst_offset")):
         by_rows[count(nest.shared)].append(nest)
@@ -133,9 +136,12 @@ def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
             nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
             groups[nest.counts].append(nest)
     for group in groups.values():
-        first = width = 0
-        for i, nest in enumerate(group):
-            if (width := width + nest.row_bytes) > _MAX_ROW and i:
-                yield group[first:i]
-                first, width = i, nest.row_bytes
-        yield group[first:]
+        yield from _parts(group, [nest.row_bytes for nest in group]) if group[1:] else [group]
+
+
+def _parts(items: Sequence[T], widths: list[int]) -> Iterator[list[T]]:
+    """Neighbours, for as long as their row fits a tile."""
+    starts, end = [*itertools.accumulate(widths, initial=0)], 0
+    while (first := end) < len(items):
+        end = max(bisect.bisect(starts, starts[first] + _MAX_ROW) - 1, first + 1)
+        yield [*items[first:end]]

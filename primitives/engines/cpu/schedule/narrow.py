@@ -14,9 +14,11 @@ from memory import DataType
 from memory.common.checks import Ints
 from memory.dtypes import CARRIERS
 from primitives.engines.cpu.native import CONSTANTS, STAGING
-from primitives.engines.cpu.schedule.groups import WORTH_A_LOOK, Groups, LoopGroup
-from primitives.engines.cpu.schedule.nests import DST, SRC, Patterns, TiledNest, power_of_two
+from primitives.engines.cpu.schedule.candidates import TileWork
+from primitives.engines.cpu.schedule.groups import Groups, LoopGroup
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, pattern, power_of_two
 from primitives.engines.cpu.schedule.passes import Pass
+from primitives.engines.cpu.schedule.processor import LINE
 from primitives.engines.cpu.schedule.staging import redirected
 from primitives.engines.cpu.schedule.tiling import assigned
 from primitives.plan import Action, Loop, Nest, Plan, RunTable, normalise
@@ -78,12 +80,12 @@ def _paired(nest: Nest) -> tuple[list[Nest], list[Nest]]:
     return [normalise(pairs)] * bool(whole), lone
 
 
-def add_narrow(groups: Groups, nest: Nest, plan: Plan, patterns: Patterns) -> None:
+def add_narrow(groups: Groups, nest: Nest, plan: Plan, constants: bytes) -> None:
     """A narrow nest in tiles of one row, each with a `conversion`."""
     conversion = Conversion.of(nest, plan) or Conversion(DataType.u4, DataType.u4, None)
     src, offset, loops = nest.src, nest.src_offset, nest.loops
     if src is None:
-        src, offset = CONSTANTS, patterns.offsets[nest.value]
+        src, offset = CONSTANTS, constants.index(pattern(nest.value))
         conversion = conversion._replace(source=DataType.u8)
     steps, inward = [1] * len(loops), range(len(loops))[::-1]
     finest = min(inward, key=lambda k: abs(loops[k].src) or _TILE, default=0)
@@ -101,8 +103,14 @@ class Mover:
     """Lists the passes over a tile of one row, whatever its types."""
 
     def __init__(self, groups: Groups) -> None:
-        self._groups, self.work = groups, groups.new_work(WORTH_A_LOOK / 2)
+        self._groups, self.work = groups, TileWork(groups.processor, groups.choose, 2)
         self.passes: list[Pass] = []
+
+    def reserve(self, nbytes: int) -> int:
+        """The offset of so many bytes of the staging buffer that no pass has taken."""
+        start, nbytes = self.work.used, int(nbytes)
+        self.work.used += nbytes + -nbytes % LINE
+        return start
 
     def finish(self, counts: Ints, elements: int) -> None:
         """Adds the loop group, which weighs as much as its elements do in f32."""
@@ -147,5 +155,5 @@ class Mover:
             0,
             *[count(nest.inner[k + 1 :]) * dtype.itemsize for k in range(len(nest.inner))],
         ]
-        start = self.work.reserve(count(nest.inner) * dtype.itemsize)
+        start = self.reserve(count(nest.inner) * dtype.itemsize)
         return redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from memory import DataType
 from primitives.engines.cpu.native import MAX_LISTED, MAX_WINDOWS, STAGING_BYTES
 from primitives.engines.cpu.schedule.cost import PAGE, Cost, overflow, priced, total, windows
-from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, dst_of, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Run
 from primitives.plan.formulas import is_fixed
@@ -24,7 +24,7 @@ _ELEMENTS = 1, 2, 4, 8, 16
 #: The native term that follows those of a computation.
 _SATURATE = [(len(Operation), 0, 0)]
 TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
-_dst, cycles_of = operator.itemgetter(DST), operator.attrgetter("cost.cycles")
+cycles_of = operator.attrgetter("cost.cycles")
 
 
 class Pass(NamedTuple):
@@ -44,7 +44,7 @@ class Pass(NamedTuple):
 
 def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
     """The ways to move a run under the loops of a tile, whose rows come first."""
-    width, rows, loops, found = run.nbytes, tile[0], sorted(tile, key=_dst, reverse=True), []
+    width, rows, loops, found = run.nbytes, tile[0], sorted(tile, key=dst_of, reverse=True), []
     if tile[1:] and width in _ELEMENTS and (sides := _sides(loops, rows, width)):
         rest, along, across = sides
         order = rest + along + across
@@ -53,7 +53,7 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
             found.append(new(Pass, (_METHODS[method], "transpose", (*roles, method), cost, [run])))
         if width <= 4 and across[-1].src and count(along) >= 16 and count(across) >= 16:
             return found  # The others take a load for every element or two.
-    if width < vector and rows[1:3] != (width, width) and (tile[1:] or rows.dst == width):
+    if width < vector and not rows.src == rows.dst == width and (tile[1:] or rows.dst == width):
         found += weaves([run], loops, loops.index(rows), vector)
     if not found or min(map(cycles_of, found)) > count(tile):  # A cycle for a run.
         found.append(plain := copy(run, tile, vector))
@@ -193,11 +193,11 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
             yield new(Pass, ("weave", "weave", (loops, rows_at, depth, period), cost, runs))
 
 
-def convert(nest: TiledNest, vector: int) -> Pass:
+def convert(nest: TiledNest, tile: list[Loop], vector: int) -> Pass:
     """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
     assert nest.conversion
     (source, target, scales, terms, saturates), run = nest.conversion, nest.run
-    loops = [*sorted(tile := nest.loops, key=_dst, reverse=True), run]
+    loops = [*sorted(tile, key=dst_of, reverse=True), run]
     *outer, rows, row = [ONCE, *_walked(loops)]
     by_row, by_column, sheets = any(rows[3:]), any(row[3:]), count(outer)
     n, batch = sheets * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1

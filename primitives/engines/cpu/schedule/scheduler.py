@@ -8,7 +8,7 @@ from primitives.engines.cpu.schedule.coded import CodingSchedule
 from primitives.engines.cpu.schedule.groups import TABLES, Groups, LoopGroup
 from primitives.engines.cpu.schedule.indexed import add_indexed
 from primitives.engines.cpu.schedule.narrow import add_narrow, parted
-from primitives.engines.cpu.schedule.nests import Patterns, nests_of
+from primitives.engines.cpu.schedule.nests import nests_of, pattern
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.plan import Nest, Plan, RunTable, normalise
 from primitives.plan.formulas import Table
@@ -21,24 +21,25 @@ def schedule(
     """The executable, and what it does. A benchmark may `choose` among the candidates."""
     ordinary, narrow = parted(plan)
     steps = [step for step in ordinary if isinstance(step, Nest)]
-    patterns, booked = Patterns(steps + narrow), plan.scratchpad
+    fills = dict.fromkeys([step.value for step in steps + narrow if step.src is None])
+    constants, booked = b"".join(map(pattern, fills)), plan.scratchpad
     tensors = plan.srcs, plan.dsts, booked.nbytes, booked.alignment
     formulas = Table(plan.srcs + plan.dsts) if plan.runtime_dims else None
-    builder = native.Builder(native.ISAS.index(processor.isa), *tensors, patterns.data, formulas)
+    builder = native.Builder(native.ISAS.index(processor.isa), *tensors, constants, formulas)
     groups = Groups(builder, plan, processor, choose)
 
     if plan.coding:
         CodingSchedule(plan, groups).add()
     for step in narrow:
-        add_narrow(groups, step, plan, patterns)
+        add_narrow(groups, step, plan, constants)
     if plan.indexing:
-        moved = [x for step in steps if step.src == MOVED for x in nests_of(step, plan, patterns)]
-        add_indexed(groups, plan.indexing, moved)
+        moved = [step for step in steps if step.src == MOVED]
+        add_indexed(groups, plan.indexing, [*nests_of(moved, plan, constants)])
         steps = [step for step in steps if step.src != MOVED]
     for table in [step for step in ordinary if isinstance(step, RunTable)]:
         slots = [booked[name].offset if name in table.slots else -1 for name in TABLES]
         if not groups.try_runs(table.counts, table.runs, slots):
             steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())
     if steps:
-        groups.add_nests([nest for step in steps for nest in nests_of(step, plan, patterns)])
+        groups.add_nests([*nests_of(steps, plan, constants)])
     return builder.finish(), groups.listed

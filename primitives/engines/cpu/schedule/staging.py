@@ -12,13 +12,14 @@ from primitives.plan import Loop
 from primitives.plan.loops import count, new, side_by_side
 
 
-def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest, int]]:
+def detours(
+    nest: TiledNest, loops: list[Loop], start: int
+) -> Iterator[tuple[TiledNest, TiledNest, int]]:
     """For each middle layout: the nest to there, the nest from there, and the layout's end.
 
     A conversion goes in one side's order, and leaves a move of the other side's type. For a move,
     the layout is one side's order with the other side's innermost one to three loops moved inside.
     """
-    loops = nest.loops
     read = [k for k, loop in enumerate(loops) if loop.src or any(loop[3:])]  # Not broadcasts.
     written = range(len(loops)) if nest.conversion else read
     src, dst = _order(loops, read, SRC), _order(loops, written, DST)
@@ -27,8 +28,11 @@ def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest,
     else:
         orders = [other[:n] + own for own, other in ((src, dst), (dst, src)) for n in (1, 2, 3)]
         layouts = [*dict.fromkeys([((*dict.fromkeys(x),), NEITHER, DST) for x in orders])]
+    own = [*zip(*loops, strict=True)]
     for order, side, moved in layouts:  # The `side` converts, and the type of `moved` is staged.
         strides, end = _lay_out(loops, order, width := nest.width(moved), side, start)
+        if any(k != side and strides == own[k] for k in (SRC, DST)):
+            continue
         there, back = redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)
         there = there if side == SRC else there.as_bits(width)
         yield there, back if side == DST else back.as_bits(width), end
