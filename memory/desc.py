@@ -91,7 +91,7 @@ class MemoryDesc:
         if min(dims) < 0:
             remedy = ". For a size that varies, give the largest, and runtime_dims to init()"
             raise ValueError(f"dim {dims.index(min(dims))} is negative: {min(dims)}{remedy}")
-        blocks = _read_blocks(inner_blocks, rank)
+        blocks, is_dense = _read_blocks(inner_blocks, rank), True
         if layout is None:
             strides = dense_strides(dims, range(rank), blocks)
         elif (name := name_of(layout)) is not None:
@@ -102,10 +102,10 @@ class MemoryDesc:
                 raise ValueError(f"inner_blocks {blocks} contradict the tag {layout!r}")
             strides, blocks = dense_strides(dims, order, tag_blocks), tag_blocks
         else:
-            strides = integers("strides", layout, rank)  # type: ignore[arg-type]
+            strides, is_dense = integers("strides", layout, rank), False  # type: ignore[arg-type]
         if not isinstance(dtype, DataType):
             dtype = DataType(dtype)
-        self._derive(dims, dtype, strides, blocks, integer("offset", offset))
+        self._derive(dims, dtype, strides, blocks, integer("offset", offset), is_dense)
 
     @classmethod
     def _of(
@@ -114,6 +114,13 @@ class MemoryDesc:
         """The constructor, for fields that are known to be well formed."""
         desc = object.__new__(cls)
         desc._derive(dims, dtype, strides, blocks, offset)
+        return desc
+
+    @classmethod
+    def _dense(cls, dims: Ints, dtype: DataType, order: Ints | range, blocks: Blocks) -> MemoryDesc:
+        """`_of`, for the layout without gaps that has its dims in `order`."""
+        desc = object.__new__(cls)
+        desc._derive(dims, dtype, dense_strides(dims, order, blocks), blocks, 0, True)
         return desc
 
     def _with(self, dims: Ints, strides: Ints) -> MemoryDesc:
@@ -126,7 +133,13 @@ class MemoryDesc:
         return self._of(dims, self.dtype, strides, blocks, offset)
 
     def _derive(
-        self, dims: Ints, dtype: DataType, strides: Ints, blocks: Blocks, offset: int
+        self,
+        dims: Ints,
+        dtype: DataType,
+        strides: Ints,
+        blocks: Blocks,
+        offset: int,
+        is_dense: bool = False,
     ) -> None:
         outer, padded, tile = dims, dims, 1
         if blocks:
@@ -134,7 +147,7 @@ class MemoryDesc:
             outer, tile = outer_dims(dims, blocks), math.prod(sizes)
             padded = tuple(map(operator.mul, outer, sizes))
         size, itemsize = math.prod(dims), dtype.itemsize
-        first, end = footprints.reach(outer, strides, tile)
+        first, end = (0, math.prod(padded)) if is_dense else footprints.reach(outer, strides, tile)
         if offset + first < 0:
             raise ValueError(f"offset is {offset}, but strides {strides} need {-first} or more")
         if max(offset + end, size, tile, *padded, *strides, -min(strides)) * itemsize >= MAX_BYTES:
@@ -143,6 +156,8 @@ class MemoryDesc:
         if dtype.bits == 4 and size:
             reach = (offset % 2 + first) // 2, (offset % 2 + end + 1) // 2
         self._hold(dims, dtype, strides, blocks, offset, padded, outer, tile, size, reach)
+        if is_dense:
+            vars(self)["overlaps_itself"] = False
 
     def _hold(
         self,
@@ -363,6 +378,8 @@ class MemoryDesc:
 
 
 def _read_blocks(given: Iterable[IntsLike], rank: int) -> Blocks:
+    if type(given) is tuple and not given:
+        return ()
     blocks = []
     for block in at_most(MAX_BLOCKS, given, "a layout has up to {:,} inner blocks"):
         pair = integers("each of inner_blocks", block)

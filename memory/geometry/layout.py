@@ -20,9 +20,10 @@ def outer_dims(dims: Ints, blocks: Blocks) -> Ints:
     """For each dim, the number of blocks that hold it. These are what strides step over."""
     if not blocks:
         return dims
-    return tuple(
-        [-(-n // size) for n, size in zip(dims, block_sizes(len(dims), blocks), strict=True)]
-    )
+    outer = list(dims)
+    for dim, size in blocks:
+        outer[dim] = -(-outer[dim] // size)
+    return tuple(outer)
 
 
 def dense_strides(dims: Ints, order: Sequence[int], blocks: Blocks) -> Ints:
@@ -38,8 +39,8 @@ def dense_strides(dims: Ints, order: Sequence[int], blocks: Blocks) -> Ints:
 
 def stride_order(strides: Ints, outer: Ints) -> Ints:
     """The dims, outermost first. A dim of one block ties with its outer neighbour, and loses."""
-    keys = [*zip(map(abs, strides), outer, strict=True)]
-    return tuple(sorted(range(len(keys)), key=keys.__getitem__, reverse=True))
+    dims = range(len(strides))
+    return tuple(sorted(dims, key=lambda dim: (abs(strides[dim]), outer[dim]), reverse=True))
 
 
 def digits(dim: int, stride: int, blocks: Blocks) -> list[tuple[int, int]]:

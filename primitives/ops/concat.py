@@ -9,7 +9,7 @@ from typing import SupportsIndex
 from memory import DataType, MemoryDesc, Quantization
 from memory.common.checks import Ints, read_axis
 from memory.dtypes import DataTypeLike
-from memory.geometry.layout import block_sizes, dense_strides, outer_dims, stride_order
+from memory.geometry.layout import block_sizes, outer_dims, stride_order
 from memory.geometry.tags import Blocks
 from primitives.dispatch.operation import OpDesc, trusted
 from primitives.ops.impl.general import General
@@ -141,4 +141,4 @@ def _pattern(srcs: Sequence[MemoryDesc], axis: int) -> tuple[Ints | None, Blocks
 @functools.lru_cache(256)  # So that a hit in the cache of plans does not pay for it.
 def _dense(dims: Ints, dtype: DataType, like: Ints | None, blocks: Blocks) -> MemoryDesc:
     order = stride_order(like, outer_dims(dims, blocks)) if like else range(len(dims))
-    return MemoryDesc._of(dims, dtype, dense_strides(dims, order, blocks), blocks)
+    return MemoryDesc._dense(dims, dtype, order, blocks)

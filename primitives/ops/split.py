@@ -8,14 +8,14 @@ from typing import SupportsIndex
 
 from memory import MemoryDesc, Quantization
 from memory.common.checks import MAX_TENSORS, Ints, at_most, integer, read_axis
-from memory.geometry.layout import dense_strides, stride_order
+from memory.geometry.layout import stride_order
 from primitives.dispatch.operation import OpDesc, trusted
 from primitives.ops.impl.general import General
 from primitives.ops.impl.simple import SimpleSplit
 from primitives.problem.arithmetic import QuantLike
 from primitives.problem.placements import Placement, SideBySide, offsets_along
 from primitives.problem.runtime_dims import Tie, summed
-from primitives.problem.validation import read_descs, require_dims
+from primitives.problem.validation import read_descs, require_dims, require_writable
 
 
 @trusted
@@ -52,7 +52,10 @@ class SplitDesc(OpDesc):
                 f"the destinations add up to {total} in dim {axis}, "
                 f"but the source has {src.dims[axis]}"
             )
-        self.describe([src], parts, src_quant=src_quant, dst_quant=dst_quant, axis=axis)
+        dsts = read_descs("destination", parts)
+        self._pose(
+            (src,), dsts, src_quant, dst_quant, {"axis": axis}, axis, SideBySide(dsts, axis, False)
+        )
 
     @property
     def offsets(self) -> Ints:
@@ -68,11 +71,12 @@ class SplitDesc(OpDesc):
 
 def _part(src: MemoryDesc, axis: int, i: int, given: MemoryDesc | SupportsIndex) -> MemoryDesc:
     if isinstance(given, MemoryDesc):
-        require_dims(f"destination {i}", given.dims, "the source", src.dims, axis)
+        require_dims(name := f"destination {i}", given.dims, "the source", src.dims, axis)
+        require_writable(name, given)
         return given
     size = integer(f"destination {i}, if no MemoryDesc,", given)
     if size < 0:
         raise ValueError(f"destination {i} has the negative size {size}")
     dims, blocks = (*src.dims[:axis], size, *src.dims[axis + 1 :]), src.inner_blocks
     order = stride_order(src.strides, src.outer_dims)
-    return MemoryDesc._of(dims, src.dtype, dense_strides(dims, order, blocks), blocks)
+    return MemoryDesc._dense(dims, src.dtype, order, blocks)

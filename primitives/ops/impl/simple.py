@@ -23,6 +23,7 @@ from primitives.dispatch.operation import trusted
 from primitives.dispatch.primitive_desc import PrimitiveDesc
 from primitives.errors import Unimplemented
 from primitives.plan import Action, Run, RunTable
+from primitives.plan.loops import new
 from primitives.plan.normalise import merge_rows
 from primitives.plan.steps import WORD
 
@@ -86,7 +87,7 @@ class SimpleConcat(PrimitiveDesc):
         return self.dsts[0], self.srcs
 
     def _run(self, i: int, column: int, nbytes: int, strides: Ints, row_strides: Ints) -> Run:
-        return Run(i, 0, 0, column, nbytes, strides, row_strides)
+        return new(Run, (i, 0, 0, column, nbytes, strides, row_strides))
 
 
 @trusted
@@ -100,7 +101,7 @@ class SimpleSplit(SimpleConcat):
         return self.srcs[0], self.dsts
 
     def _run(self, i: int, column: int, nbytes: int, strides: Ints, row_strides: Ints) -> Run:
-        return Run(0, i, column, 0, nbytes, row_strides, strides)
+        return new(Run, (0, i, column, 0, nbytes, row_strides, strides))
 
 
 def _cut_at(axis: int, order: Ints, whole: MemoryDesc) -> tuple[list[int], list[int]]:
