@@ -266,8 +266,12 @@ def test_rows_that_crowd_a_set_are_written_by_way_of_the_staging_buffer(isa):
     assert re.match(r"transpose[a-z ]*, copy", kernels(op, Processor(isa)))
 
 
+def loop_groups(op):
+    return op.init(CpuEngine(processor=Processor("portable"))).build().kernel._groups
+
+
 def loop_group(op):
-    (group,) = op.init(CpuEngine(processor=Processor("portable"))).build().kernel._groups
+    (group,) = loop_groups(op)
     return group
 
 
@@ -279,8 +283,7 @@ def test_threads_part_a_small_transpose_between_the_rows_that_it_writes():
 
 def test_gaps_that_no_neighbour_fills_do_not_keep_a_tile_to_one_row():
     view = MemoryDesc.from_array(np.empty((3, 640, 640), np.float32)[:, ::2, ::2])
-    group = loop_group(ConcatDesc([view] * 4, 0))
-    assert group.counts == (960,)
+    assert {group.counts for group in loop_groups(ConcatDesc([view] * 4, 0))} == {(960,)}
 
 
 def test_a_broadcast_is_gathered_once_for_a_tile():
@@ -355,10 +358,43 @@ def test_narrow_vectors_do_not_keep_a_conversion_from_its_transpose(isa):
 def test_converted_channels_are_woven_with_their_padding():
     src = MemoryDesc((2, 4, 96, 96), "u8")
     passes = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "s8", "aBcd8b"))).passes
-    assert (passes[-1].method, len(passes[-1].runs)) == ("weave", 2)
+    assert (passes[-1].method, len(passes[-1].arguments[0])) == ("weave", 2)
 
 
 def test_a_long_splat_is_not_transposed():
     src = MemoryDesc((4096, 192), "f32", (1, 0))
     passes = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "f32"))).passes
     assert {step.method for step in passes} == {"weave"}
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_a_remainder_does_not_crowd_a_transpose_out_of_the_buffer(isa):
+    src = MemoryDesc((5510, 2894), "u8")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "s8", "ba"))
+    text = kernels(op, Processor(isa, last_level=32 << 20))
+    assert all("transpose" in line for line in text.splitlines() if not line.startswith(" "))
+
+
+@pytest.mark.skipif("avx2" not in ENGINES, reason="the prices are those of AVX2")
+def test_more_sources_than_a_set_has_ways_are_not_woven():
+    def kernel(sources):
+        return kernels(ConcatDesc([MemoryDesc((65536, 3), "u8")] * sources, 1), Processor("avx2"))
+
+    assert kernel(8).startswith("weave")
+    assert not kernel(12).startswith("weave")
+
+
+def test_narrow_loads_down_rows_that_share_a_set_are_staged():
+    src = MemoryDesc((256, 1024), "f32")
+    passes = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "f32", "ba"))).passes
+    assert [step.method for step in passes] == ["copy", "transpose"]
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_a_row_too_wide_for_a_tile_is_parted(isa):
+    rng = np.random.default_rng(0)
+    parts = [rng.integers(0, 256, (9, 1 + i % 40), np.uint8) for i in range(3000)]
+    op = ConcatDesc(list(map(MemoryDesc.from_array, parts)), 1)
+    primitive = op.init(ENGINES[isa][0]).build()
+    assert len(primitive.kernel.describe()) > 1
+    assert np.array_equal(primitive.execute(parts), np.concatenate(parts, 1))

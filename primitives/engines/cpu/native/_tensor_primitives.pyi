@@ -10,7 +10,7 @@ from primitives.plan.formulas import Table
 from primitives.plan.indexing import Walk
 from primitives.plan.terms import Term
 
-_Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], Sequence[Term]]
+_Scales: TypeAlias = tuple[int, int, Sequence[int], Sequence[int], Sequence[Term], bool]
 
 ISAS: tuple[str, ...]
 STAGING: int

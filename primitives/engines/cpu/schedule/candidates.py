@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeAlias
 from primitives.engines.cpu.native import STAGING_BYTES
 from primitives.engines.cpu.schedule import passes, staging
 from primitives.engines.cpu.schedule.cost import Cost, priced, total
-from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, src_of
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two, src_of
 from primitives.engines.cpu.schedule.passes import Pass, cycles_of
 from primitives.engines.cpu.schedule.processor import LINE, Processor
 from primitives.plan import Loop, Run
-from primitives.plan.loops import new, side_by_side
+from primitives.plan.loops import count, new, side_by_side
 
 #: The cycles that a call must be able to save, for the time of a look at more candidates.
 _WORTH_A_LOOK = 2000
@@ -53,20 +53,19 @@ class TileWork:
 
     def of_nests(self, nests: list[TiledNest], streaming: bool) -> list[Pass]:
         """Where there are several, their runs go in the middle, so that neighbours can join."""
-        tile, several, first, runs, last = nests[0].tile, len(nests) > 1, [], [], []
+        tile, several, first, runs, last = nests[0].tile, len(nests) > 1, [], [], list[Pass]()
         if streaming:
-            nests, streams, self.used = staging.streamed(nests, self.used)
-            last = [passes.copy(x.as_run(), x.loops, self._vector, streams=True) for x in streams]
+            nests, last, self.used = staging.streamed(nests, self.used)
         for nest in nests:
             if several and not nest.conversion and (not nest.inner or nest.row_bytes in _TINY):
                 runs += nest.unrolled()
                 continue
             chain = self._take(self._ways(nest, self.used, self._least_saving))
-            moves = [i for i, step in enumerate(chain) if step.is_plain] if several else []
-            at = moves[-1] if moves else len(chain)  # Its last plain move goes in the middle.
-            first += chain[:at]
-            runs += chain[at].runs if moves else []
-            last[:0] = chain[at + 1 :]
+            moves = [(i, x.plain) for i, x in enumerate(chain) if x.plain] if several else []
+            for at, run in moves[-1:]:  # Its last plain move goes in the middle.
+                runs.append(run)
+                chain, last = chain[:at], chain[at + 1 :] + last
+            first += chain
         return first + (self.of_runs(runs, tile) if runs else []) + last
 
     def of_runs(self, runs: Sequence[Run], tile: int) -> list[Pass]:
@@ -76,18 +75,21 @@ class TileWork:
         short = [run for run in runs if run.nbytes < limit]
         rest = [run for run in runs if run.nbytes >= limit] if short else [*runs]
         for side in DST, SRC:
-            rows, short = side_by_side(short, _PLACES[side]) if short else (), []
-            for row in rows:
+            adjoining, short = side_by_side(short, _PLACES[side]) if short else (), []
+            for row in adjoining:
                 together = self._take(self._joined(row, tile, side)) if row[1:] else []
                 chain += together
                 short += [] if together else row
         for run in short:
             if (step := self._alone(run, tile)).kernel == "weave":
-                chain.append(step._replace(runs=[run]))
+                chain.append(step._replace(arguments=([run], *step.arguments[1:])))
             else:
                 rest.append(run)
-        block = self._processor.figures.row_block
-        return [*chain, passes.row_blocks(sorted(rest), block)] if rest else chain
+        if rest:  # They take turns, each for as many rows as keep their lines in L1.
+            nbytes = max(self._processor.figures.row_block, 32 * LINE * len(rest))
+            rows = power_of_two(nbytes // sum([run.nbytes for run in rest]))
+            chain.append(Pass("runs", "row_blocks", (sorted(rest, key=lambda run: run.src), rows)))
+        return chain
 
     def _take(self, found: list[Candidate]) -> list[Pass]:
         found.sort(key=cycles_of)
@@ -100,26 +102,27 @@ class TileWork:
         """Single passes, and then pairs for as long as those may bring that `saving`."""
         loops, vector = nest.loops, self._vector
         if nest.conversion:
-            single = [passes.convert(nest, loops, vector)]
+            single = [passes.convert(nest, vector)]
         else:
             single = passes.one_pass(nest.as_run(), loops, vector)
         found = [new(Candidate, (step.cost, [step], start)) for step in single]
         is_easy = not nest.conversion and (not nest.inner or nest.run.size >= vector)
         if is_easy or (best := min(map(cycles_of, found))) <= saving:
             return found
-        # Two passes seldom cost less than this. Of a broadcast, they handle a part.
-        nbytes, parts = nest.tile * nest.row_bytes, 3 if 0 in map(src_of, loops) else 1
-        vectors = found[0].cost.shuffles / 3 if nest.conversion else nbytes / vector
-        enough = saving + priced(7 * nbytes / LINE, 4 * vectors, 3 * vectors, 4).cycles / parts
+        # Two passes seldom beat one that shuffles or converts, with a copy of the narrower type.
+        copied = count(loops) * min(nest.width(SRC), nest.width(DST))
+        vectors = found[0].cost.shuffles / 3 if nest.conversion else copied / vector
+        least = priced(6 * copied / LINE, 2 * (vectors + copied / vector), 3 * vectors, 4).cycles
+        enough = saving + least / (3 if 0 in map(src_of, loops) else 1)  # A broadcast is less work.
         # Each half of a move is one pass. Those of a whole conversion may be two.
         own = saving if nest.conversion and start == self.used else math.inf
-        for *halves, end in staging.detours(nest, loops, start) if best > enough else ():
+        for *halves, end in staging.detours(nest, start) if best > enough else ():
             lines = 2 * (end - start) / LINE * (1 + (end - start > self._processor.l1 // 2))
             there, back = [min(self._ways(x, end, own), key=cycles_of) for x in halves]
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
                 found.append(new(Candidate, (cost, there.passes + back.passes, end)))
-                if cost.cycles <= enough:
+                if cost.cycles <= 1.3 * enough:
                     break
         return found
 

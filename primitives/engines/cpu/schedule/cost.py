@@ -61,8 +61,7 @@ def overflow(loops: Sequence[Loop], side: int, most: int = 1 << 30) -> float:
         stride, size = loop[side], loop.size if loop.size < most else most
         most = -(-most // size)
         if size > 1 and not -LINE < stride < LINE:
-            drift = PAGE // 2 - abs(stride % PAGE - PAGE // 2)  # By under a line, rows collide.
-            sets *= min(size, PAGE // math.gcd(stride, PAGE), 1 + drift * size // LINE)
+            sets *= min(size, PAGE // math.gcd(stride, PAGE))
             lines *= size
     held = WAYS * (sets if sets < PAGE // LINE else PAGE // LINE) / lines
     return 0 if held >= 1 else 1 if sets == 1 and held <= 0.5 else 1 - held  # One set thrashes.

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from memory.common.checks import Ints
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Candidate, Chooser, TileWork
-from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest
+from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.passes import Pass
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE, Tiling, tiled
@@ -25,10 +25,7 @@ from primitives.plan.loops import T, count, new, split_alike
 
 #: What a plain copy moves in a cycle. Threads share a slow move as they would a larger copy.
 _COPIED_PER_CYCLE = 24
-TABLES = ("iptrs", "optrs", "nelems", "istrides", "ostrides")
-_NO_SLOTS = (-1,) * len(TABLES)
-#: The builder's methods that take a list of runs.
-_JOINING = "weave", "columns"
+#: The widest row of a group whose tiles have 16.
 _MAX_ROW = MAX_TILE // 16
 
 
@@ -64,16 +61,15 @@ class Groups:
         self.listed: list[LoopGroup] = []
         tensors = plan.srcs + plan.dsts  # A broadcast spans less than its elements would.
         traffic = sum([min(x.size * x.dtype.bits // 8, x.reach[1] - x.reach[0]) for x in tensors])
-        self.streaming = traffic > (most := processor.figures.streaming) and plan.nbytes > most // 8
-        self._per_cycle = _COPIED_PER_CYCLE * (traffic < 1 << 48)  # A weight must fit 64 bits.
-        self._all_stream = traffic > processor.streaming_in_order
+        self._traffic, self._figures = traffic, processor.figures
+        self.streaming = traffic > (most := self._figures.streaming) and plan.nbytes > most // 8
         self._tiling = Tiling(processor, traffic, self.streaming)
 
-    def add(self, group: LoopGroup, slots: Sequence[int] = _NO_SLOTS) -> None:
+    def add(self, group: LoopGroup, slots: Ints = ()) -> None:
         counts, row_bytes, tile, streaming, chain, _ = group
         self.builder.begin(counts, tile, math.prod(counts) * row_bytes, streaming, slots)
-        for _, method, arguments, _, runs in chain:
-            getattr(self.builder, method)(*[runs] if method in _JOINING else runs, *arguments)
+        for step in chain:
+            getattr(self.builder, step.method)(*step.arguments)
         self.listed.append(group)
 
     def add_nests(self, whole: Sequence[TiledNest]) -> None:
@@ -83,11 +79,11 @@ class Groups:
         for nests in _grouped(parts) if parts[1:] else [parts]:
             counts, plain = nests[0].counts, not [x for x in nests if x.inner or x.conversion]
             if not (plain and self.try_runs(counts, [x.as_run() for x in nests])):
-                self._add_tiles(counts, [x.row_bytes for x in nests], nests, [], _NO_SLOTS)
+                self._add_tiles(counts, nests, [], ())
 
-    def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Sequence[int] = _NO_SLOTS) -> bool:
+    def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Ints = ()) -> bool:
         """Takes runs that are long or few row by row, and any others whose rows are one loop."""
-        figures, streaming, n = self.processor.figures, self.streaming, len(runs)
+        figures, streaming, n = self._figures, self.streaming, len(runs)
         rows, width = math.prod(counts), sum(widths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
@@ -98,31 +94,28 @@ class Groups:
         elif width > _MAX_ROW:
             return all(self.try_runs(counts, part) for part in _parts(runs, widths))
         else:
-            self._add_tiles(counts, widths, [], runs, slots)
+            self._add_tiles(counts, [], runs, slots)
         return True
 
     def _add_tiles(
-        self,
-        counts: Ints,
-        widths: list[int],
-        nests: list[TiledNest],
-        runs: Sequence[Run],
-        slots: Sequence[int],
+        self, counts: Ints, nests: list[TiledNest], runs: Sequence[Run], slots: Ints
     ) -> None:
+        widths = [nest.row_bytes for nest in nests] or [run.nbytes for run in runs]
         tile = self._tiling.rows(counts, widths, max([nest.tile for nest in nests] or [1]))
-        work, width = TileWork(self.processor, self.choose, math.prod(counts) / tile), sum(widths)
+        tiles, width = math.prod(counts) / tile, sum(widths)
         nests = [x if x.tile == tile else new(TiledNest, (*x[:-1], tile)) for x in nests]
-        streams = self.streaming and (self._all_stream or _scatters(nests, width))
+        if (streams := self.streaming) and self._traffic <= self._figures.streaming_in_order:
+            # Only if a tile writes more than a few runs. Rows that continue one another count once.
+            pieces = [count(x.inner if abs(x.shared[-1].dst) <= width else x.loops) for x in nests]
+            streams = sum(pieces) > 16
+        work = TileWork(self.processor, self.choose, tiles)
         chain = work.of_nests(nests, streams) if nests else work.of_runs(runs, tile)
-        weighed = width * (1 + int(self._per_cycle * work.cycles / int(tile * width)))
-        tile = tile if work.used else self._tiling.unstaged(counts, width, tile)
+        copies = int(_COPIED_PER_CYCLE * work.cycles / int(tile * width))
+        weighed = width * (1 + copies) if self._traffic < 1 << 48 else width  # It must fit 64 bits.
+        # Unless it is staged, a tile may be longer. The planes of columns still fit the buffer.
+        if not work.used and tile < counts[-1]:
+            tile *= power_of_two(min(int(tiles) // 16, 4, 2 * MAX_TILE // (tile * width)))
         self.add(LoopGroup(counts, weighed, tile, streams, chain, work.choices), slots)
-
-
-def _scatters(nests: list[TiledNest], width: int) -> bool:
-    """Whether a tile has more than a few runs. Rows that continue one another count once."""
-    runs = [count(x.inner) * (1 if abs(x.shared[-1].dst) <= width else x.tile) for x in nests]
-    return sum(runs) > 16
 
 
 def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
@@ -136,7 +129,7 @@ def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
             nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
             groups[nest.counts].append(nest)
     for group in groups.values():
-        yield from _parts(group, [nest.row_bytes for nest in group]) if group[1:] else [group]
+        yield from _parts(group, [x.row_bytes * (x.tile // 16 or 1) for x in group])
 
 
 def _parts(items: Sequence[T], widths: list[int]) -> Iterator[list[T]]:

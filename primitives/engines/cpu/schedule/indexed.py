@@ -27,9 +27,9 @@ def add_indexed(groups: Groups, indexing: Indexing, nests: list[TiledNest]) -> N
     for nest in [x for whole in nests for x in _tiled(whole, n, processor.l1 * 2)]:
         streams = is_large and not nest.conversion and nest.run.size >= 4 * STRETCH
         if nest.conversion:
-            move = convert(nest, nest.loops, processor.vector)._replace(kernel="indexed convert")
+            move = convert(nest, processor.vector)._replace(kernel="indexed convert")
         else:
-            move = Pass("indexed copy", "copy", (nest.loops, 0, 1, streams), runs=[nest.as_run()])
+            move = Pass("indexed copy", "copy", (nest.as_run(), nest.loops, 0, 1, streams))
         groups.add(LoopGroup(nest.counts, nest.row_bytes, nest.tile, streams, [_BY_INDICES, move]))
 
 

@@ -9,37 +9,30 @@ from typing import Any, NamedTuple
 
 from memory import DataType
 from primitives.engines.cpu.native import MAX_LISTED, MAX_WINDOWS, STAGING_BYTES
-from primitives.engines.cpu.schedule.cost import PAGE, Cost, overflow, priced, total, windows
+from primitives.engines.cpu.schedule.cost import WAYS, Cost, overflow, priced, total, windows
 from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, dst_of, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Run
 from primitives.plan.formulas import is_fixed
-from primitives.plan.loops import ONCE, count, new
+from primitives.plan.loops import ONCE, Loops, count, new
 from primitives.plan.normalise import merge
-from primitives.plan.terms import Operation
 
 #: In the order of the native `Method`.
 _METHODS = "transpose along dst", "transpose along src", "transpose folded"
 _ELEMENTS = 1, 2, 4, 8, 16
-#: The native term that follows those of a computation.
-_SATURATE = [(len(Operation), 0, 0)]
 TYPE_CODES = {dtype: code for code, dtype in enumerate(DataType)}
 cycles_of = operator.attrgetter("cost.cycles")
 
 
 class Pass(NamedTuple):
-    """A kernel over a tile, for which the builder's `method` takes the `runs` and `arguments`."""
+    """A kernel over a tile, for which the builder's `method` takes the `arguments`."""
 
     kernel: str
     method: str
     arguments: tuple[Any, ...]
     cost: Cost = Cost()
-    runs: Sequence[Run] = ()
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it only moves its runs, under no loop but a tile's rows."""
-        return self.method in ("copy", "weave") and len(self.arguments[0]) == 1
+    #: The run that it moves, if that is all that it does in each row.
+    plain: Run | None = None
 
 
 def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
@@ -47,16 +40,16 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
     width, rows, loops, found = run.nbytes, tile[0], sorted(tile, key=dst_of, reverse=True), []
     if tile[1:] and width in _ELEMENTS and (sides := _sides(loops, rows, width)):
         rest, along, across = sides
-        order = rest + along + across
-        roles = order, order.index(rows), len(along), len(across)
+        roles = run, (order := rest + along + across), order.index(rows), len(along), len(across)
         for method, cost in _methods(along, across, rest, width, vector):
-            found.append(new(Pass, (_METHODS[method], "transpose", (*roles, method), cost, [run])))
-        if width <= 4 and across[-1].src and count(along) >= 16 and count(across) >= 16:
+            found.append(new(Pass, (_METHODS[method], "transpose", (*roles, method), cost, None)))
+        is_fast = found and min(map(cycles_of, found)) * vector < 5 * count(tile) * width
+        if width <= 4 and across[-1].src and (is_fast or min(count(along), count(across)) >= 16):
             return found  # The others take a load for every element or two.
     if width < vector and not rows.src == rows.dst == width and (tile[1:] or rows.dst == width):
         found += weaves([run], loops, loops.index(rows), vector)
     if not found or min(map(cycles_of, found)) > count(tile):  # A cycle for a run.
-        found.append(plain := copy(run, tile, vector))
+        found.append(plain := copy(run, tile, vector, DST))
         found += [copy(run, tile, vector, SRC)] if plain.cost.conflicts else []
     return found
 
@@ -90,7 +83,9 @@ def _methods(
         shuffles = vectors * math.log2(min(n, vector // width))
         strips = matrices * (1 + short / n) / 2  # They run along the longer rows.
         again = 4 * vectors * (lane < LINE and n < short < LINE // width)  # Two strips to a line.
-        lost = _crowded(along, across, LINE // width)
+        # Narrow loads down the source's rows lose a line before they have used all of it.
+        reads = overflow(across, SRC, LINE // width) / (2 if lane < LINE and ins >= outs else 4)
+        lost = reads + overflow(along, DST, LINE // width)
         yield int(outs > ins), priced(again, 2 * vectors, shuffles, calls + strips, vectors * lost)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         side, narrow = (DST, along) if ins < outs else (SRC, across)
@@ -100,13 +95,8 @@ def _methods(
         moves = vectors * (3 + 2 * (side == DST) * ((n != short) + (n > 32)))  # Ragged, or spilled.
         moves += 0 if dense or short * width >= lane else 5 * matrices * long  # Gaps take a detour.
         shuffles = vectors * math.log2(2 * n)
-        lost = _crowded(along, across, lane // width)
+        lost = overflow(across, SRC, lane // width) / 4 + overflow(along, DST, lane // width)
         yield 2, priced(0, moves, shuffles, 2 * calls + matrices / 4, vectors * lost)
-
-
-def _crowded(along: list[Loop], across: list[Loop], rows: int) -> float:
-    """The share of a transpose's vectors that miss L1, with so many rows in use on each side."""
-    return overflow(across, SRC, rows) / 4 + overflow(along, DST, rows)
 
 
 def columns(runs: Sequence[Run], rows: Loop, side: int, start: int, vector: int) -> Iterator[Pass]:
@@ -118,20 +108,19 @@ def columns(runs: Sequence[Run], rows: Loop, side: int, start: int, vector: int)
     parted, gaps = [n for n, step in own if not n == step == width], sum([n != s for n, s in own])
     staged = sum(parted) * rows.size / vector
     planes = priced(2 * staged, 12 * staged + 2 * gaps * rows.size, 4 * staged, 2 * len(parted))
-    # Separate buffers are often as good as a multiple of a page apart.
-    apart = [Loop(whole // width, *[LINE if parted else PAGE] * 2)]
+    apart = [Loop(whole // width, LINE, LINE)]
     along, across = ([rows], apart) if side == DST else (apart, [rows])
     for method, cost in _methods(along, across, [], width, vector):
-        arguments = side == DST, method, width, start
-        yield Pass(_METHODS[method], "columns", arguments, total([cost, planes]), runs)
+        arguments = runs, side == DST, method, width, start
+        yield Pass(_METHODS[method], "columns", arguments, total([cost, planes]))
 
 
-def _walked(loops: Sequence[Loop]) -> list[Loop]:
+def _walked(loops: Sequence[Loop], *innermost: Loop) -> Loops:
     """The loops as a kernel gets them."""
-    return [*merge([x for x in loops if x.size > 1 and (x.src or x.dst)])] or [ONCE]
+    return merge([*[x for x in loops if x.size > 1 and (x.src or x.dst)], *innermost]) or (ONCE,)
 
 
-def _lost(loops: list[Loop], side: int) -> float:
+def _lost(loops: Sequence[Loop], side: int) -> float:
     """The share of a side's lines that L1 has dropped when an outer loop comes back to them."""
     for back in range(len(loops), 0, -1):
         if -LINE < loops[back - 1][side] < LINE:
@@ -139,28 +128,25 @@ def _lost(loops: list[Loop], side: int) -> float:
     return 0
 
 
-def copy(run: Run, tile: list[Loop], vector: int, side: int = DST, streams: bool = False) -> Pass:
+def copy(run: Run, tile: list[Loop], vector: int, side: int) -> Pass:
     """A move for each run, in one side's order. Short inner loops are listed for a single call."""
     loops = sorted(tile, key=lambda loop: -abs(loop[side]))
-    *around, whole = merge([*_walked(loops), new(Loop, (run.nbytes, 1, 1, 0, 0))])
+    *around, whole = _walked(loops, new(Loop, (run.nbytes, 1, 1, 0, 0)))
     width, around, listed = whole.size, around or [ONCE], 1
     runs, innermost = count(around), around[-1]
     misses = _lost(around, SRC) + 3 * _lost(around, DST)  # A store also writes its line back.
-    most = MAX_LISTED if innermost.size < 64 and not streams else 0
-    while around[1:] and listed * around[-1].size <= most:
+    while around[1:] and innermost.size < 64 and listed * around[-1].size <= MAX_LISTED:
         listed *= around.pop().size
-    # An odd length takes two moves, unless the next run overwrites what a wider one spills.
-    odd = width.bit_count() > 1 and not innermost.dst == width <= innermost.src
-    moves = 2 * max(-(-width // min(vector, 32)), 1 + odd) + (listed > 1)
+    moves = 2 * -(-width // min(vector, 32)) + (listed > 1)
     cost = priced(0, runs * moves, 0, count(around[:-1]), runs * misses)
-    kernel = "stream" if streams else "copy" if side == DST else "copy along src"
-    return Pass(kernel, "copy", (loops, loops.index(tile[0]), listed, streams), cost, [run])
+    kernel, plain = "copy" if side == DST else "copy along src", None if tile[1:] else run
+    return Pass(kernel, "copy", (run, loops, loops.index(tile[0]), listed, False), cost, plain)
 
 
-def row_blocks(runs: Sequence[Run], nbytes: int) -> Pass:
-    """Runs that take turns, each for as many rows as keep their lines in L1."""
-    rows = max(nbytes, 32 * LINE * len(runs)) // sum([run.nbytes for run in runs])
-    return Pass("runs", "row_blocks", (runs, power_of_two(rows)))
+def stream(nest: TiledNest) -> Pass:
+    """Copies a tile past the cache."""
+    loops = sorted(tile := nest.loops, key=dst_of, reverse=True)
+    return Pass("stream", "copy", (nest.as_run(), loops, loops.index(tile[0]), 1, True))
 
 
 def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) -> Iterator[Pass]:
@@ -170,48 +156,50 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
         if loop.dst != widths[-1] or widths[-1] >= vector:
             break
         widths.append(widths[-1] * loop.size)
-    for depth, row in [*enumerate(widths)][-2:]:
-        *outer, repeat = _walked(loops[: len(loops) - depth])
+    for depth, row in [*enumerate(widths)][-2 if widths[-1] > vector else -1 :]:
+        *outer, repeat = walked = _walked(loops[: len(loops) - depth])
         adjoins = int(repeat.dst) == int(row)  # As described: the kernel adapts to each call's own.
         lanes, near = -(-row // vector), MAX_WINDOWS // 2 * (window // (abs(repeat.src) or 1) or 1)
         period = min(vector // row or 1, repeat.size, near) if adjoins else 1  # Rows to a vector.
         if runs[1:]:  # Runs that walk one buffer in step share their loads.
             own = {(abs(x.src_strides[-1]), x.src, x.src_offset // window): x.nbytes for x in runs}
             loads = lanes - 1 + sum([windows([(x[0], period)], n, window) for x, n in own.items()])
+            # Separate buffers often start alike in a page, and equal steps keep them in one set.
+            steps, buffers, _ = map(set, zip(*own, strict=True))
+            lost: float = len(buffers) > WAYS * len(steps) * max(row / vector, 1)
         else:
             taken = [(abs(x.src), min(x.size, -(-vector // x.dst))) for x in loops[::-1][:depth]]
             loads = windows([*taken, (abs(repeat.src), period)], widths[0], window)
-            loads = lanes * (loads + (lanes > 1 and row % vector > 0))
+            loads, lost = lanes * (loads + (lanes > 1 and row % vector > 0)), _lost(walked, SRC)
         if row <= 16 * LINE and loads <= MAX_WINDOWS * lanes:
             sheets, ragged = count(outer), period * row < vector or repeat.size % period > 0
             n, entries = sheets * -(-repeat.size // period), count(outer[:-1]) * (1 + ragged)
             turns = n / 32 * (depth > 0 and lanes > 1)  # Such a row's lanes take turns of 32 rows.
-            calls, lost = 2 * lanes * (entries + sheets / 20 + turns), _lost([*outer, repeat], SRC)
+            calls = 2 * lanes * (entries + sheets / 20 + turns)
             # Wide loads often straddle two lines. Narrow ones are only cheaper while they are few.
             moves = n * (lanes + (1.125 if window < LINE and loads <= 3 * lanes else 1.5) * loads)
             cost = priced(2 * n * (lanes - 1), moves, n * loads, calls, n * loads * lost)
-            yield new(Pass, ("weave", "weave", (loops, rows_at, depth, period), cost, runs))
+            plain = None if loops[1:] else runs[0]
+            yield new(Pass, ("weave", "weave", (runs, loops, rows_at, depth, period), cost, plain))
 
 
-def convert(nest: TiledNest, tile: list[Loop], vector: int) -> Pass:
+def convert(nest: TiledNest, vector: int) -> Pass:
     """Converts a tile as it lies. Rows that are short or not dense are packed on the way."""
     assert nest.conversion
-    (source, target, scales, terms, saturates), run = nest.conversion, nest.run
-    loops = [*sorted(tile, key=dst_of, reverse=True), run]
-    *outer, rows, row = [ONCE, *_walked(loops)]
+    (source, target, columns, terms, saturates), run = nest.conversion, nest.run
+    loops = [*sorted(tile := nest.loops, key=dst_of, reverse=True), run]
+    *outer, rows, row = ONCE, *_walked(loops)
     by_row, by_column, sheets = any(rows[3:]), any(row[3:]), count(outer)
-    n, batch = sheets * rows.size, outer[-1].size if outer and not any(outer[-1][3:]) else 1
-    vectors, gaps = n * row.size * 4 / vector, rows[1:3] != (row.size * run.src, row.size * run.dst)
-    moves = 2 * vectors + 8 * n * gaps
+    n, gaps = sheets * rows.size, rows.src != row.size * run.src or rows.dst != row.size * run.dst
+    vectors, packed = n * row.size * 4 / vector, (row.src != run.src) + (row.dst != run.dst)
     spaced = run.src == 1 and target is DataType.f32 and abs(row.src) in (3, 4) and vector > 16
-    if row.dst != run.dst or by_column or row.size < 64 or not spaced:
-        each = {SRC: 0.25 if row.src == 2 * run.src else 2, DST: 2}  # Evens go by vectors.
-        moves += sum([n * (each[k] * row.size + 10) for k in each if row[k] != run[k]])
+    packed -= spaced and packed == 1 and row.size >= 64 and not by_column  # A kernel takes those.
+    moves = 2 * vectors + 8 * n * gaps + packed * n * (2 * row.size + 10)
+    batch = outer[-1].size if outer and not any(outer[-1][3:]) else 1  # Those share their scales.
     if by_row or by_column:
-        scaled = sheets * (rows.size if by_row else 1) * (row.size if by_column else 6)
-        moves += 3 * vectors + scaled / batch
+        moves += 3 * vectors + (n if by_row else sheets) * (row.size if by_column else 6) / batch
     _, _, _, src_steps, dst_steps = zip(*nest.shared, strict=True)
-    walk = scales and (*scales, src_steps, dst_steps, _SATURATE if saturates else terms)
-    arguments = loops, loops.index(tile[0]), TYPE_CODES[source], TYPE_CODES[target], walk
+    scales = columns and (*columns, src_steps, dst_steps, terms, saturates)
+    how = loops, loops.index(tile[0]), TYPE_CODES[source], TYPE_CODES[target], scales
     cost = priced(0, moves, 3 * vectors, sheets * (1 + 3 / batch))
-    return Pass("convert", "convert", arguments, cost, [nest.as_run()])
+    return Pass("convert", "convert", (nest.as_run(), *how), cost)

@@ -29,6 +29,8 @@ class Figures(NamedTuple):
     row_block: int
     #: A job that reads and writes more than this would not leave its result in the cache anyway.
     streaming: int
+    #: Tiles that write a few runs in order wait for this, since their passes stall a stream.
+    streaming_in_order: int
 
 
 class Processor(NamedTuple):
@@ -49,17 +51,9 @@ class Processor(NamedTuple):
     def figures(self) -> Figures:
         splices = self.isa == "avx512"  # Its masks join short runs into whole lines.
         few, row_block = (LINE, self.l1 // 2) if splices else (2 * LINE, self.l1 // 8)
-        streaming = _SHARE if self.last_level > _CROWDED else self.last_level * 7 // 8
-        return Figures(256, few, 4 * LINE, row_block, streaming)
-
-    @property
-    def streaming_in_order(self) -> int:
-        """The traffic from which tiles stream that write a few runs in order.
-
-        A stream stands still during their passes, and narrow vectors make those long.
-        """
-        later = self.isa != "avx512" and self.last_level <= _CROWDED
-        return self.figures.streaming * (3 if later else 1)
+        streaming = _SHARE if (crowded := self.last_level > _CROWDED) else self.last_level * 7 // 8
+        later = 1 if splices or crowded else 3  # Narrow vectors make the passes long.
+        return Figures(256, few, 4 * LINE, row_block, streaming, later * streaming)
 
 
 def detect(caches: Path = _CACHES) -> Processor:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from primitives.engines.cpu import native
 from primitives.engines.cpu.schedule.candidates import Chooser
 from primitives.engines.cpu.schedule.coded import CodingSchedule
-from primitives.engines.cpu.schedule.groups import TABLES, Groups, LoopGroup
+from primitives.engines.cpu.schedule.groups import Groups, LoopGroup
 from primitives.engines.cpu.schedule.indexed import add_indexed
 from primitives.engines.cpu.schedule.narrow import add_narrow, parted
 from primitives.engines.cpu.schedule.nests import nests_of, pattern
@@ -13,6 +13,8 @@ from primitives.engines.cpu.schedule.processor import Processor
 from primitives.plan import Nest, Plan, RunTable, normalise
 from primitives.plan.formulas import Table
 from primitives.plan.indexing import MOVED
+
+_TABLES = "iptrs", "optrs", "nelems", "istrides", "ostrides"
 
 
 def schedule(
@@ -32,14 +34,14 @@ def schedule(
         CodingSchedule(plan, groups).add()
     for step in narrow:
         add_narrow(groups, step, plan, constants)
-    if plan.indexing:
-        moved = [step for step in steps if step.src == MOVED]
-        add_indexed(groups, plan.indexing, [*nests_of(moved, plan, constants)])
-        steps = [step for step in steps if step.src != MOVED]
     for table in [step for step in ordinary if isinstance(step, RunTable)]:
-        slots = [booked[name].offset if name in table.slots else -1 for name in TABLES]
+        slots = tuple([booked[name].offset if name in table.slots else -1 for name in _TABLES])
         if not groups.try_runs(table.counts, table.runs, slots):
             steps += map(normalise, Plan(plan.srcs, plan.dsts, (table,)).nests())
-    if steps:
-        groups.add_nests([*nests_of(steps, plan, constants)])
+    nests = [*nests_of(steps, plan, constants)]
+    if plan.indexing:
+        add_indexed(groups, plan.indexing, [nest for nest in nests if nest.src == MOVED])
+        nests = [nest for nest in nests if nest.src != MOVED]
+    if nests:
+        groups.add_nests(nests)
     return builder.finish(), groups.listed

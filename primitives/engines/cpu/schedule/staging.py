@@ -7,19 +7,19 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import STAGING, STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, NEITHER, SRC, TiledNest
+from primitives.engines.cpu.schedule.passes import Pass, stream
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop
 from primitives.plan.loops import count, new, side_by_side
 
 
-def detours(
-    nest: TiledNest, loops: list[Loop], start: int
-) -> Iterator[tuple[TiledNest, TiledNest, int]]:
+def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest, int]]:
     """For each middle layout: the nest to there, the nest from there, and the layout's end.
 
     A conversion goes in one side's order, and leaves a move of the other side's type. For a move,
     the layout is one side's order with the other side's innermost one to three loops moved inside.
     """
+    _, ins, outs, _, _ = zip(*(loops := nest.loops), strict=True)
     read = [k for k, loop in enumerate(loops) if loop.src or any(loop[3:])]  # Not broadcasts.
     written = range(len(loops)) if nest.conversion else read
     src, dst = _order(loops, read, SRC), _order(loops, written, DST)
@@ -28,11 +28,10 @@ def detours(
     else:
         orders = [other[:n] + own for own, other in ((src, dst), (dst, src)) for n in (1, 2, 3)]
         layouts = [*dict.fromkeys([((*dict.fromkeys(x),), NEITHER, DST) for x in orders])]
-    own = [*zip(*loops, strict=True)]
     for order, side, moved in layouts:  # The `side` converts, and the type of `moved` is staged.
-        strides, end = _lay_out(loops, order, width := nest.width(moved), side, start)
-        if any(k != side and strides == own[k] for k in (SRC, DST)):
-            continue
+        strides, end = _lay_out(loops, order, width := nest.width(moved), start)
+        if (strides == ins and side != SRC) or (strides == outs and side != DST):
+            continue  # One half would only copy.
         there, back = redirected(nest, DST, start, strides), redirected(nest, SRC, start, strides)
         there = there if side == SRC else there.as_bits(width)
         yield there, back if side == DST else back.as_bits(width), end
@@ -43,13 +42,13 @@ def _order(loops: list[Loop], among: Iterable[int], side: int) -> Ints:
     return tuple(sorted(among, key=lambda k: (loops[k].size == 1, abs(loops[k][side]))))
 
 
-def _lay_out(loops: list[Loop], order: Ints, width: int, side: int, start: int) -> tuple[Ints, int]:
+def _lay_out(loops: list[Loop], order: Ints, width: int, start: int) -> tuple[Ints, int]:
     """The strides and the end of a tile in this order. Loops that it lacks get no stride."""
     strides, inner = [0] * len(loops), None
     for k in order:
-        # Rows a power of two apart would evict one another, but what adjoins on `side` stays whole.
-        adjoins = side and inner and abs(loops[k][side]) == abs(inner[side]) * inner.size
-        width += LINE if width % (8 * LINE) == 0 and inner and not adjoins else 0
+        # Rows a power of two apart would evict one another, but what adjoins on a side stays whole.
+        if inner and width % (8 * LINE) == 0:
+            width += LINE * all(abs(loops[k][x]) != abs(inner[x]) * inner.size for x in (SRC, DST))
         strides[k], inner = width, loops[k]
         width *= inner.size
     return (*strides,), start + width + -width % LINE
@@ -65,13 +64,13 @@ def redirected(nest: TiledNest, side: int, start: int, strides: Sequence[int]) -
     return new(TiledNest, (*ends, (*shared[:-1], loops[0]), tuple(loops[1:]), *rest))
 
 
-def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[TiledNest], int]:
-    """The nests, into the buffer where that pays; those that stream; and its `used` bytes."""
+def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[Pass], int]:
+    """The nests, into the buffer where that pays; the passes that stream; and its `used` bytes."""
     writers, streams = [], []
     for row in side_by_side(nests, _written):
         head, width = row[0], sum([_written(x)[2] for x in row]) if row[1:] else row[0].width(DST)
         loops = (whole := head._replace(inner=()) if row[1:] else head).loops
-        strides, end = _lay_out(loops, _order(loops, range(len(loops)), DST), width, DST, used)
+        strides, end = _lay_out(loops, _order(loops, range(len(loops)), DST), width, used)
         # To narrow in order is faster unstaged: there is little to write, and the reads go on.
         _, wide, narrow, _, _ = head.run
         direct = wide > narrow and all(x.src * narrow == x.dst * wide for x in loops)
@@ -84,7 +83,7 @@ def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[T
             used = end
         else:
             streams.append(head)
-    return writers, streams, used
+    return writers, [*map(stream, streams)], used
 
 
 def _written(nest: TiledNest) -> tuple[Hashable, int, int]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import FEW_STREAMS, STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, NEITHER, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE, Processor
-from primitives.plan.formulas import cut, is_fixed
+from primitives.plan.formulas import cut
 from primitives.plan.loops import ONCE, coarsened, count, new, resized, shifted
 
 #: What a tile may take of the staging buffer, which it can pass through three times.
@@ -44,24 +44,18 @@ class Tiling:
         tile = max(power_of_two(nbytes // width), least)
         return rows if rows < 2 * tile and (rows <= tile or rows * width <= MAX_TILE) else tile
 
-    def unstaged(self, counts: Ints, width: int, tile: int) -> int:
-        """A longer tile, where no pass hands it on. The planes of columns still fit the buffer."""
-        most = math.prod(counts) // (16 * tile) if tile < counts[-1] else 1
-        return tile * power_of_two(min(most, 4, 2 * MAX_TILE // (tile * width)))
-
     def within(self, nbytes: int) -> int:
         """The bytes of a tile, in a loop group of so many."""
         return min(self._small, max(int(nbytes) // 4, self._least))
 
 
-def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNest]:
+def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterable[TiledNest]:
     """Gives roles to the loops in `shared`. On these `sides`, nests have buffers in common."""
     if nest.conversion and nest.row_bytes > STRETCH:
         nest = nest._replace(shared=(*nest.shared, nest.run), run=resized(nest.run, 1))
     loops, width = nest.shared, nest.row_bytes
     if len(loops) < 2 or width >= 4 * STRETCH:
-        yield nest if loops else nest._replace(shared=(ONCE,))
-        return
+        return [nest if loops else nest._replace(shared=(ONCE,))]
     by_dst, strides = range(len(loops) - 1, -1, -1), [abs(loop.src) for loop in loops]
     by_src = sorted(filter(strides.__getitem__, by_dst), key=strides.__getitem__)
 
@@ -72,8 +66,7 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
         has_gaps = any(abs(loops[at][side]) > runs * nest.width(side) for side in sides)
         has_gaps &= runs == 1 or runs * width <= LINE
         if has_gaps and by_src == sorted(by_src, key=at.__gt__):
-            yield nest._replace(shared=loops[: at + 1], inner=loops[at + 1 :])
-            return
+            return [nest._replace(shared=loops[: at + 1], inner=loops[at + 1 :])]
 
     # A tile takes the innermost loops of either side, until it has a stretch of both. It then
     # grows until it pays for its calls, first where it can use the same scales again.
@@ -81,7 +74,6 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
     reads = _FROM_MEMORY[0] if (narrows := nest.run.src > 2 * nest.run.dst) else reads
     # A small job's tiles read less, so that the threads need not share the destination's rows.
     reads = min(reads, max(int(count(loops)) * int(width) ** 2 // (16 * writes), LINE))
-    writes *= 4 if any(loops[-1][3:]) else 1  # It will not grow along a loop with scales.
     row, steps = nest.run if nest.run.size > 1 else loops[-1], [1] * len(loops)
     spreads = nest.conversion and (any(row[3:]) or row.size < LONG_LOOP)  # Long rows take one each.
     growth = sorted(by_dst, key=lambda k: any(loops[k][3:])) if spreads else by_dst
@@ -101,7 +93,7 @@ def tiled(nest: TiledNest, tiling: Tiling, sides: list[int]) -> Iterator[TiledNe
 
     # A loop that it takes in part counts the rows. In a stream, each tile must continue the last.
     parted = [k for k in by_dst if steps[k] < loops[k].size]
-    yield from assigned(nest, steps, parted[0] if parted else None)
+    return assigned(nest, steps, parted[0] if parted else None)
 
 
 def assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[TiledNest]:
@@ -109,9 +101,7 @@ def assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[Ti
     loops, run, shared, inner = nest.shared, nest.run, [], []
     for k, step in enumerate(steps):
         if (loop := loops[k]).size % step and k != rows:
-            # The last tile takes the remainder as well, so that none is too short for a vector.
-            (whole, last), spare = cut(loop.size, step), step * is_fixed(loop.size)
-            whole, last = whole - spare, last + spare
+            whole, last = cut(loop.size, step)
             for first, size, n in (0, whole, step), (whole, last, last):
                 part = nest._replace(shared=(*loops[:k], resized(loop, size), *loops[k + 1 :]))
                 taken = [*steps[:k], n, *steps[k + 1 :]]

@@ -185,7 +185,9 @@ class Recipe::Maker {
     const Indices counts = words.indices();
     const Index tile = words.word(), cost = words.word(), streaming = words.word();
     const Indices slots = words.indices();
-    require(slots.size() == slots_.size(), "a loop group needs a slot for each table");
+    require(slots.empty() || slots.size() == slots_.size(),
+            "a loop group needs a slot for each table, or none");
+    slots_.fill(-1);
     std::ranges::copy(slots, slots_.begin());
     if (cost || !at_run_time_) group_ = &program_->begin(kernels_, counts, tile, cost, streaming);
   }
@@ -209,8 +211,8 @@ class Recipe::Maker {
     } else if (step == convert) {
       const Type from = words.type(), to = words.type();
       if (!words.word()) return add_convert(*group_, run, inner, from, to, nullptr);
-      const ScaleWalk scales{words.word(), words.word(), words.indices(), words.indices(),
-                             words.terms()};
+      ScaleWalk scales{words.word(), words.word(), words.indices(), words.indices(), words.terms()};
+      if (words.word()) scales.terms.push_back({Term::saturate, 0, 0});
       add_convert(*group_, run, inner, from, to, &scales);
     } else {
       const Index along = words.word(), across = words.word();
