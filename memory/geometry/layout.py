@@ -39,8 +39,8 @@ def dense_strides(dims: Ints, order: Sequence[int], blocks: Blocks) -> Ints:
 
 def stride_order(strides: Ints, outer: Ints) -> Ints:
     """The dims, outermost first. A dim of one block ties with its outer neighbour, and loses."""
-    dims = range(len(strides))
-    return tuple(sorted(dims, key=lambda dim: (abs(strides[dim]), outer[dim]), reverse=True))
+    keys = [*zip(map(abs, strides), outer, strict=True)]
+    return tuple(sorted(range(len(keys)), key=keys.__getitem__, reverse=True))
 
 
 def digits(dim: int, stride: int, blocks: Blocks) -> list[tuple[int, int]]:

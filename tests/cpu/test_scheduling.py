@@ -398,3 +398,10 @@ def test_a_row_too_wide_for_a_tile_is_parted(isa):
     primitive = op.init(ENGINES[isa][0]).build()
     assert len(primitive.kernel.describe()) > 1
     assert np.array_equal(primitive.execute(parts), np.concatenate(parts, 1))
+
+
+def test_small_savings_on_many_sources_add_up():
+    src = MemoryDesc((1, 3, 8, 8), "u8")
+    op = ConcatDesc([src] * 64, 0, MemoryDesc((64, 3, 8, 8), "f32", "nhwc"))
+    methods = {step.method for group in loop_groups(op) for step in group.passes}
+    assert methods > {"convert"}

@@ -41,7 +41,7 @@ Chooser: TypeAlias = Callable[[Sequence[Candidate]], Candidate]
 
 
 class TileWork:
-    """Chooses the passes over each of so many `tiles`, and deals out the staging buffer."""
+    """Chooses the passes for a tile, of which a call has so many, and counts what they stage."""
 
     def __init__(self, processor: Processor, choose: Chooser | None, tiles: float) -> None:
         self._processor, self._vector, self._choose = processor, processor.vector, choose
@@ -82,7 +82,7 @@ class TileWork:
                 short += [] if together else row
         for run in short:
             if (step := self._alone(run, tile)).kernel == "weave":
-                chain.append(step._replace(arguments=([run], *step.arguments[1:])))
+                chain.append(Pass("weave", "weave", ([run], *step.arguments[1:])))
             else:
                 rest.append(run)
         if rest:  # They take turns, each for as many rows as keep their lines in L1.
@@ -109,7 +109,7 @@ class TileWork:
         is_easy = not nest.conversion and (not nest.inner or nest.run.size >= vector)
         if is_easy or (best := min(map(cycles_of, found))) <= saving:
             return found
-        # Two passes seldom beat one that shuffles or converts, with a copy of the narrower type.
+        # The least that a pair may cost: three shuffles a vector, and a copy of the narrower type.
         copied = count(loops) * min(nest.width(SRC), nest.width(DST))
         vectors = found[0].cost.shuffles / 3 if nest.conversion else copied / vector
         least = priced(6 * copied / LINE, 2 * (vectors + copied / vector), 3 * vectors, 4).cycles
@@ -122,7 +122,7 @@ class TileWork:
             if (end := max(there.end, back.end)) <= STAGING_BYTES:
                 cost = total([priced(lines, 0, 0, 3), there.cost, back.cost])
                 found.append(new(Candidate, (cost, there.passes + back.passes, end)))
-                if cost.cycles <= 1.3 * enough:
+                if cost.cycles <= 1.3 * enough:  # Another would gain little.
                     break
         return found
 

@@ -25,7 +25,7 @@ from primitives.plan.loops import T, count, new, split_alike
 
 #: What a plain copy moves in a cycle. Threads share a slow move as they would a larger copy.
 _COPIED_PER_CYCLE = 24
-#: The widest row of a group whose tiles have 16.
+#: The widest row of a group whose tiles have 16 rows. With more rows, it counts as wider.
 _MAX_ROW = MAX_TILE // 16
 
 
@@ -59,6 +59,7 @@ class Groups:
     ) -> None:
         self.builder, self.processor, self.choose = builder, processor, choose
         self.listed: list[LoopGroup] = []
+        self._tensors = max(len(plan.srcs), len(plan.dsts))
         tensors = plan.srcs + plan.dsts  # A broadcast spans less than its elements would.
         traffic = sum([min(x.size * x.dtype.bits // 8, x.reach[1] - x.reach[0]) for x in tensors])
         self._traffic, self._figures = traffic, processor.figures
@@ -82,7 +83,7 @@ class Groups:
                 self._add_tiles(counts, nests, [], ())
 
     def try_runs(self, counts: Ints, runs: Sequence[Run], slots: Ints = ()) -> bool:
-        """Takes runs that are long or few row by row, and any others whose rows are one loop."""
+        """Takes long or few runs row by row, and others by tiles, unless those need nests."""
         figures, streaming, n = self._figures, self.streaming, len(runs)
         rows, width = math.prod(counts), sum(widths := [run.nbytes for run in runs])
         long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
@@ -92,7 +93,8 @@ class Groups:
         elif counts[1:] or streaming:
             return False
         elif width > _MAX_ROW:
-            return all(self.try_runs(counts, part) for part in _parts(runs, widths))
+            for part in _parts(runs, widths):
+                self.try_runs(counts, part)
         else:
             self._add_tiles(counts, [], runs, slots)
         return True
@@ -108,7 +110,8 @@ class Groups:
             # Only if a tile writes more than a few runs. Rows that continue one another count once.
             pieces = [count(x.inner if abs(x.shared[-1].dst) <= width else x.loops) for x in nests]
             streams = sum(pieces) > 16
-        work = TileWork(self.processor, self.choose, tiles)
+        # What a look saves on one of many tensors, it is likely to save on the others.
+        work = TileWork(self.processor, self.choose, tiles * max(self._tensors / len(widths), 1))
         chain = work.of_nests(nests, streams) if nests else work.of_runs(runs, tile)
         copies = int(_COPIED_PER_CYCLE * work.cycles / int(tile * width))
         weighed = width * (1 + copies) if self._traffic < 1 << 48 else width  # It must fit 64 bits.

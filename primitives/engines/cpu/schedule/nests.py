@@ -43,8 +43,7 @@ class TiledNest(NamedTuple):
     @property
     def row_bytes(self) -> int:
         """What one row holds, on the wider side."""
-        run = self.run
-        return run.size * (run.src if run.src > run.dst else run.dst) * count(self.inner)
+        return self.run.size * max(self.run.src, self.run.dst) * count(self.inner)
 
     @property
     def counts(self) -> Ints:

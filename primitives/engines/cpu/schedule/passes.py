@@ -76,7 +76,7 @@ def _methods(
     """The ways to transpose a batch of matrices, whose source rows the loops `across` count."""
     ins, outs, matrices = count(across), count(along), count(batch)
     short, long = (ins, outs) if ins < outs else (outs, ins)
-    n, calls = min(power_of_two(short), LINE // width), count(batch[:-1]) if batch else 1
+    n, calls = min(power_of_two(short), LINE // width), count(batch[:-1])
     lane = LINE if vector == LINE else 16  # As far as a shuffle reaches.
     if short * width >= 16:
         vectors = matrices * -(-ins // n) * -(-outs // n) * n * max(n * width // vector, 1)
@@ -84,8 +84,8 @@ def _methods(
         strips = matrices * (1 + short / n) / 2  # They run along the longer rows.
         again = 4 * vectors * (lane < LINE and n < short < LINE // width)  # Two strips to a line.
         # Narrow loads down the source's rows lose a line before they have used all of it.
-        reads = overflow(across, SRC, LINE // width) / (2 if lane < LINE and ins >= outs else 4)
-        lost = reads + overflow(along, DST, LINE // width)
+        share = 1 / 2 if lane < LINE and ins >= outs and width > 1 else 1 / 4
+        lost = share * overflow(across, SRC, LINE // width) + overflow(along, DST, LINE // width)
         yield int(outs > ins), priced(again, 2 * vectors, shuffles, calls + strips, vectors * lost)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         side, narrow = (DST, along) if ins < outs else (SRC, across)
@@ -122,10 +122,8 @@ def _walked(loops: Sequence[Loop], *innermost: Loop) -> Loops:
 
 def _lost(loops: Sequence[Loop], side: int) -> float:
     """The share of a side's lines that L1 has dropped when an outer loop comes back to them."""
-    for back in range(len(loops), 0, -1):
-        if -LINE < loops[back - 1][side] < LINE:
-            return overflow(loops[back:], side) if back < len(loops) else 0
-    return 0
+    near = [k for k, loop in enumerate(loops) if -LINE < loop[side] < LINE]
+    return overflow(loops[near[-1] + 1 :], side) if near else 0
 
 
 def copy(run: Run, tile: list[Loop], vector: int, side: int) -> Pass:
@@ -141,12 +139,6 @@ def copy(run: Run, tile: list[Loop], vector: int, side: int) -> Pass:
     cost = priced(0, runs * moves, 0, count(around[:-1]), runs * misses)
     kernel, plain = "copy" if side == DST else "copy along src", None if tile[1:] else run
     return Pass(kernel, "copy", (run, loops, loops.index(tile[0]), listed, False), cost, plain)
-
-
-def stream(nest: TiledNest) -> Pass:
-    """Copies a tile past the cache."""
-    loops = sorted(tile := nest.loops, key=dst_of, reverse=True)
-    return Pass("stream", "copy", (nest.as_run(), loops, loops.index(tile[0]), 1, True))
 
 
 def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) -> Iterator[Pass]:
@@ -179,7 +171,7 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
             # Wide loads often straddle two lines. Narrow ones are only cheaper while they are few.
             moves = n * (lanes + (1.125 if window < LINE and loads <= 3 * lanes else 1.5) * loads)
             cost = priced(2 * n * (lanes - 1), moves, n * loads, calls, n * loads * lost)
-            plain = None if loops[1:] else runs[0]
+            plain = None if loops[1:] or runs[1:] else runs[0]
             yield new(Pass, ("weave", "weave", (runs, loops, rows_at, depth, period), cost, plain))
 
 

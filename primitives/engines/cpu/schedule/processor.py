@@ -18,7 +18,7 @@ _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 class Figures(NamedTuple):
-    """How plain runs are copied, by the scheduler and by the one-shot concat alike."""
+    """How the scheduler copies plain runs. The one-shot concat is given all but the last."""
 
     #: Up to this many runs in all go row by row, since no choice saves what it costs to make.
     few_runs: int

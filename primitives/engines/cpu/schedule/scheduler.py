@@ -14,7 +14,7 @@ from primitives.plan import Nest, Plan, RunTable, normalise
 from primitives.plan.formulas import Table
 from primitives.plan.indexing import MOVED
 
-_TABLES = "iptrs", "optrs", "nelems", "istrides", "ostrides"
+_TABLES = "iptrs", "optrs", "nelems", "istrides", "ostrides"  # In the native order.
 
 
 def schedule(

@@ -6,15 +6,15 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from memory.common.checks import Ints
 from primitives.engines.cpu.native import STAGING, STAGING_BYTES
-from primitives.engines.cpu.schedule.nests import DST, NEITHER, SRC, TiledNest
-from primitives.engines.cpu.schedule.passes import Pass, stream
+from primitives.engines.cpu.schedule.nests import DST, NEITHER, SRC, TiledNest, dst_of
+from primitives.engines.cpu.schedule.passes import Pass
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop
 from primitives.plan.loops import count, new, side_by_side
 
 
 def detours(nest: TiledNest, start: int) -> Iterator[tuple[TiledNest, TiledNest, int]]:
-    """For each middle layout: the nest to there, the nest from there, and the layout's end.
+    """For each new middle layout: the nest to there, the nest from there, and the layout's end.
 
     A conversion goes in one side's order, and leaves a move of the other side's type. For a move,
     the layout is one side's order with the other side's innermost one to three loops moved inside.
@@ -76,14 +76,15 @@ def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[P
         direct = wide > narrow and all(x.src * narrow == x.dst * wide for x in loops)
         if direct or _stretch(width, loops) < LINE or end > STAGING_BYTES:
             writers += row
-        elif row[1:] or head.conversion or width < 4 * LINE:
+            continue
+        if row[1:] or head.conversion or width < 4 * LINE:  # Long runs stream from where they lie.
             origin = used - head.dst_offset
             writers += [redirected(x, DST, origin + x.dst_offset, strides) for x in row]
-            streams.append(redirected(whole, SRC, used, strides).as_bits(width))
-            used = end
-        else:
-            streams.append(head)
-    return writers, [*map(stream, streams)], used
+            whole, used = redirected(whole, SRC, used, strides).as_bits(width), end
+        loops = sorted(tile := whole.loops, key=dst_of, reverse=True)
+        arguments = whole.as_run(), loops, loops.index(tile[0]), 1, True
+        streams.append(Pass("stream", "copy", arguments))
+    return writers, streams, used
 
 
 def _written(nest: TiledNest) -> tuple[Hashable, int, int]:

@@ -9,7 +9,7 @@ from memory.common.checks import Ints
 from primitives.engines.cpu.native import FEW_STREAMS, STAGING_BYTES
 from primitives.engines.cpu.schedule.nests import DST, NEITHER, SRC, TiledNest, power_of_two
 from primitives.engines.cpu.schedule.processor import LINE, Processor
-from primitives.plan.formulas import cut
+from primitives.plan.formulas import cut, is_fixed
 from primitives.plan.loops import ONCE, coarsened, count, new, resized, shifted
 
 #: What a tile may take of the staging buffer, which it can pass through three times.
@@ -101,7 +101,9 @@ def assigned(nest: TiledNest, steps: list[int], rows: int | None) -> Iterator[Ti
     loops, run, shared, inner = nest.shared, nest.run, [], []
     for k, step in enumerate(steps):
         if (loop := loops[k]).size % step and k != rows:
-            whole, last = cut(loop.size, step)
+            # The last tile takes the remainder as well, so that none is too short for a vector.
+            (whole, last), spare = cut(loop.size, step), step * is_fixed(loop.size)
+            whole, last = whole - spare, last + spare
             for first, size, n in (0, whole, step), (whole, last, last):
                 part = nest._replace(shared=(*loops[:k], resized(loop, size), *loops[k + 1 :]))
                 taken = [*steps[:k], n, *steps[k + 1 :]]
