@@ -24,6 +24,8 @@ from tests.cpu.problems import FAMILIES, SEEDS, problem
 from tests.cpu.processes import run
 from tests.cpu.processors import ENGINES, TINY
 
+needs_avx2 = pytest.mark.skipif("avx2" not in ENGINES, reason="the prices are those of AVX2")
+
 
 def placements(descs, rng):
     """Where each buffer starts, and in how many parts the work is done."""
@@ -266,8 +268,8 @@ def test_rows_that_crowd_a_set_are_written_by_way_of_the_staging_buffer(isa):
     assert re.match(r"transpose[a-z ]*, copy", kernels(op, Processor(isa)))
 
 
-def loop_groups(op):
-    return op.init(CpuEngine(processor=Processor("portable"))).build().kernel._groups
+def loop_groups(op, processor=None):
+    return op.init(CpuEngine(processor=processor or Processor("portable"))).build().kernel._groups
 
 
 def loop_group(op):
@@ -371,11 +373,12 @@ def test_a_long_splat_is_not_transposed():
 def test_a_remainder_does_not_crowd_a_transpose_out_of_the_buffer(isa):
     src = MemoryDesc((5510, 2894), "u8")
     op = ReorderDesc(src, MemoryDesc(src.dims, "s8", "ba"))
-    text = kernels(op, Processor(isa, last_level=32 << 20))
-    assert all("transpose" in line for line in text.splitlines() if not line.startswith(" "))
+    groups = loop_groups(op, Processor(isa, 32 << 10, 512 << 10, 32 << 20))
+    methods = [step.method for group in groups for step in group.passes]
+    assert methods.count("transpose") == methods.count("convert")
 
 
-@pytest.mark.skipif("avx2" not in ENGINES, reason="the prices are those of AVX2")
+@needs_avx2
 def test_more_sources_than_a_set_has_ways_are_not_woven():
     def kernel(sources):
         return kernels(ConcatDesc([MemoryDesc((65536, 3), "u8")] * sources, 1), Processor("avx2"))
@@ -384,10 +387,11 @@ def test_more_sources_than_a_set_has_ways_are_not_woven():
     assert not kernel(12).startswith("weave")
 
 
+@needs_avx2
 def test_narrow_loads_down_rows_that_share_a_set_are_staged():
     src = MemoryDesc((256, 1024), "f32")
-    passes = loop_group(ReorderDesc(src, MemoryDesc(src.dims, "f32", "ba"))).passes
-    assert [step.method for step in passes] == ["copy", "transpose"]
+    op = ReorderDesc(src, MemoryDesc(src.dims, "f32", "ba"))
+    assert kernels(op, Processor("avx2", l2=512 << 10)).startswith("copy, transpose")
 
 
 @pytest.mark.parametrize("isa", ENGINES)
@@ -398,6 +402,13 @@ def test_a_row_too_wide_for_a_tile_is_parted(isa):
     primitive = op.init(ENGINES[isa][0]).build()
     assert len(primitive.kernel.describe()) > 1
     assert np.array_equal(primitive.execute(parts), np.concatenate(parts, 1))
+
+
+@needs_avx2
+def test_a_broadcast_does_not_hide_the_cheapest_pair():
+    src = MemoryDesc((128, 768, 3, 3), "bf16", (6912, 0, 0, 768))
+    op = ReorderDesc(src, MemoryDesc(src.dims, "bf16", "cdba"))
+    assert kernels(op, Processor("avx2", l2=512 << 10)).startswith("weave, copy")
 
 
 def test_small_savings_on_many_sources_add_up():

@@ -43,8 +43,7 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
         roles = run, (order := rest + along + across), order.index(rows), len(along), len(across)
         for method, cost in _methods(along, across, rest, width, vector):
             found.append(new(Pass, (_METHODS[method], "transpose", (*roles, method), cost, None)))
-        is_fast = found and min(map(cycles_of, found)) * vector < 5 * count(tile) * width
-        if width <= 4 and across[-1].src and (is_fast or min(count(along), count(across)) >= 16):
+        if width <= 4 and across[-1].src and count(along) >= 16 and count(across) >= 16:
             return found  # The others take a load for every element or two.
     if width < vector and not rows.src == rows.dst == width and (tile[1:] or rows.dst == width):
         found += weaves([run], loops, loops.index(rows), vector)
@@ -158,7 +157,7 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
             loads = lanes - 1 + sum([windows([(x[0], period)], n, window) for x, n in own.items()])
             # Separate buffers often start alike in a page, and equal steps keep them in one set.
             steps, buffers, _ = map(set, zip(*own, strict=True))
-            lost: float = len(buffers) > WAYS * len(steps) * max(row / vector, 1)
+            lost: float = any(steps) and len(buffers) > WAYS * len(steps) * max(row / vector, 1)
         else:
             taken = [(abs(x.src), min(x.size, -(-vector // x.dst))) for x in loops[::-1][:depth]]
             loads = windows([*taken, (abs(repeat.src), period)], widths[0], window)
