@@ -25,7 +25,7 @@ from primitives.plan.loops import T, count, new, split_alike
 
 #: What a plain copy moves in a cycle. Threads share a slow move as they would a larger copy.
 _COPIED_PER_CYCLE = 24
-#: The widest row of a group whose tiles have 16 rows. With more rows, it counts as wider.
+#: The widest row of a group whose tiles have 16 rows.
 _MAX_ROW = MAX_TILE // 16
 
 
@@ -132,7 +132,9 @@ def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
             nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
             groups[nest.counts].append(nest)
     for group in groups.values():
-        yield from _parts(group, [x.row_bytes * (x.tile // 16 or 1) for x in group])
+        # A conversion's own tile must fit too, or it finds no room for a second pass.
+        widths = [x.row_bytes * max(x.tile // 16 if x.conversion else 1, 1) for x in group]
+        yield from _parts(group, widths)
 
 
 def _parts(items: Sequence[T], widths: list[int]) -> Iterator[list[T]]:
