@@ -120,7 +120,10 @@ def digests(
 ) -> tuple[int, int, tuple[int, int], float] | None: ...
 def set_up_joins(
     isa: int,
-    figures: tuple[int, int, int, int, int],
+    few_runs: int,
+    long_runs: tuple[int, ...],
+    row_block: int,
+    streaming: int,
     share_bytes: Callable[[Array, Array], bool],
     run_planned: Callable[[float, list[Array], int, Array], bool],
     make_contiguous: Callable[..., Array],

@@ -86,7 +86,7 @@ class Groups:
         """Takes long or few runs row by row, and others by tiles, unless those need nests."""
         figures, streaming, n = self._figures, self.streaming, len(runs)
         rows, width = math.prod(counts), sum(widths := [run.nbytes for run in runs])
-        long = figures.long_among_few if n <= native.FEW_STREAMS else figures.long_among_many
+        long = figures.long_runs[min(n, len(figures.long_runs) - 1)]
         if rows < 4 or rows * n <= figures.few_runs or width >= n * long:
             step = Pass("streaming runs" if streaming else "runs", "runs", (runs,))
             self.add(LoopGroup(counts, width, 0, streaming, [step]), slots)

@@ -22,9 +22,8 @@ class Figures(NamedTuple):
 
     #: Up to this many runs in all go row by row, since no choice saves what it costs to make.
     few_runs: int
-    #: So do runs of these bytes on average: among as few as the prefetcher follows, or more.
-    long_among_few: int
-    long_among_many: int
+    #: So do runs of these bytes on average, by their number in a row. The last is for any more.
+    long_runs: tuple[int, ...]
     #: Shorter runs take turns, each for the rows of so many bytes.
     row_block: int
     #: A job that reads and writes more than this would not leave its result in the cache anyway.
@@ -50,10 +49,14 @@ class Processor(NamedTuple):
     @functools.cache  # noqa: B019, since there are few processors.
     def figures(self) -> Figures:
         splices = self.isa == "avx512"  # Its masks join short runs into whole lines.
-        few, row_block = (LINE, self.l1 // 2) if splices else (2 * LINE, self.l1 // 8)
+        few, row_block = (native.FEW_STREAMS, self.l1 // 2) if splices else (16, self.l1 // 8)
+        # Beyond as few as the prefetcher follows, each further run asks for longer ones.
+        long = [
+            LINE if n <= few else min(n * (LINE if splices else 6), 4 * LINE) for n in range(64)
+        ]
         streaming = _SHARE if (crowded := self.last_level > _CROWDED) else self.last_level * 7 // 8
         later = 1 if splices or crowded else 3  # Narrow vectors make the passes long.
-        return Figures(256, few, 4 * LINE, row_block, streaming, later * streaming)
+        return Figures(256, tuple(long), row_block, streaming, later * streaming)
 
 
 def detect(caches: Path = _CACHES) -> Processor:

@@ -265,13 +265,14 @@ class Join {
       }
     }
     const Index width = starts[runs];
-    const Index long_run = runs <= kFewStreams ? context->long_among_few : context->long_among_many;
-    const bool tiled = width < runs * long_run && counts[depth - 1] >= 4 &&
-                       nbytes / width * runs > context->few_runs;
+    const auto& [few_runs, long_runs, row_block, streaming] = context->figures;
+    const Index long_run = long_runs[std::min<Index>(runs, long_runs.size() - 1)];
+    const bool tiled =
+        width < runs * long_run && counts[depth - 1] >= 4 && nbytes / width * runs > few_runs;
     const RowCopy rows{context->kernels,
                        {iptrs, optrs, nelems, istrides, ostrides, starts, counts, runs, depth},
-                       2 * nbytes > context->streaming && !faults_,
-                       tiled ? std::max<Index>(context->row_block / width, 4) : 0};
+                       2 * nbytes > streaming && !faults_,
+                       tiled ? std::max<Index>(row_block / width, 4) : 0};
     const Work work = tiled ? RowCopy::copy_tiles : RowCopy::copy_runs;
     const WithoutGil unlocked(nbytes);
     share(nbytes, work, &rows);

@@ -108,20 +108,13 @@ double saving_over(const std::optional<UnplannedCopy>& copy, PyArrayObject* arra
 void bind_oneshot(nb::module_& m) {
   define<join>(m, "join", nullptr);
   define<make_contiguous>(m, "ascontiguousarray", kDoc);
-  m.def("set_up_joins", [](std::size_t isa, std::array<Index, 5> figures, nb::callable share_bytes,
+  m.def("set_up_joins", [](std::size_t isa, Index few_runs, decltype(Figures::long_runs) long_runs,
+                           Index row_block, Index streaming, nb::callable share_bytes,
                            nb::callable run_planned, nb::callable make_contiguous) {
-    const auto [few_runs, among_few, among_many, row_block, streaming] = figures;
+    const Figures figures{few_runs, long_runs, row_block, streaming};
     const nb::object by_numpy = nb::module_::import_("numpy").attr("ascontiguousarray");
-    context = new Context{*supported_kernels().at(isa),
-                          few_runs,
-                          among_few,
-                          among_many,
-                          row_block,
-                          streaming,
-                          share_bytes,
-                          run_planned,
-                          make_contiguous,
-                          by_numpy};
+    context = new Context{
+        *supported_kernels().at(isa), figures, share_bytes, run_planned, make_contiguous, by_numpy};
   });
 }
 

@@ -1,6 +1,7 @@
 // What the native one-shot functions share.
 #pragma once
 
+#include <array>
 #include <optional>
 
 #include "concatenate_parts.hpp"
@@ -12,10 +13,16 @@ namespace primitives {
 constexpr double kSavedPerNarrowRun = 0.2, kSavedPerElement = 0.2, kSavedPerByte = 0.008,
                  kLeastSaving = 5000;
 
+// The scheduler's: see processor.py.
+struct Figures {
+  Index few_runs;
+  std::array<Index, 64> long_runs;
+  Index row_block, streaming;
+};
+
 struct Context {
   const Kernels& kernels;
-  // The scheduler's figures: see `Figures` in processor.py.
-  Index few_runs, long_among_few, long_among_many, row_block, streaming;
+  Figures figures;
   nb::object share_bytes, run_planned, make_contiguous, by_numpy;
 };
 
