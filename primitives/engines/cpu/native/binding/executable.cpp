@@ -36,7 +36,7 @@ std::optional<Reach> scratchpad_bytes(PyObject* given, bool checked) {
 // the library's own instead. The GIL guards the list.
 class Lease {
  public:
-  explicit Lease(Reach bytes) : bytes_(bytes) {
+  explicit Lease(const Reach& bytes) : bytes_(bytes) {
     granted_ = !bytes.empty() && std::none_of(held_.begin(), held_.end(),
                                               [&](Reach other) { return meet(bytes, other); });
     if (granted_) held_.push_back(bytes);
