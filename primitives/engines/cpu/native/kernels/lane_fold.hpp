@@ -38,7 +38,7 @@ NOINLINE void fold_strip_as(const Strip& given) {
   for (; s.tiles--; s.shorts += s.short_step, s.longs += s.long_step, s.short_rows += s.rows_step) {
     V v[n];
     UNROLL for (int k = 0; k < n; ++k) {
-      v[k] = Gathers ? load<V>(s.longs + long_rows[k])
+      v[k] = Gathers ? in_register(load<V>(s.longs + long_rows[k]))
                      : load_lanes<W>([&](int lane) LAMBDA { return short_at(lane, k); });
       if (Picks && !Gathers) v[k] = pick(v[k], picks);
     }

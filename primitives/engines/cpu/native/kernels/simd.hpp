@@ -65,6 +65,15 @@ INLINE void store(void* to, T value) {
   std::memcpy(to, &value, sizeof value);
 }
 
+// For a loaded vector that is used twice. GCC would rather copy it to the stack, and read it there.
+template <class V>
+INLINE V in_register(V value) {
+#if defined(__AVX2__)
+  asm("" : "+v"(value));
+#endif
+  return value;
+}
+
 // `to` is aligned to the vector.
 template <class V>
 INLINE void store_streaming(Byte* to, V value) {

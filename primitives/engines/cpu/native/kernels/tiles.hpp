@@ -61,15 +61,15 @@ INLINE void transpose_lanes(Vec<Byte, W> (&v)[W / 16]) {
   }
 }
 
-template <int E, int W>
-INLINE void transpose_within_lanes(Vec<Byte, W> (&v)[16 / E]) {
-  constexpr int n = 16 / E;
+// With fewer than a lane's worth of vectors, a lane gets several columns, one behind the other.
+template <int E, int W, int n>
+INLINE void transpose_within_lanes(Vec<Byte, W> (&v)[n]) {
   if constexpr (n > 1) {
     UNROLL for (int round = 1; round < n; round *= 2) {
       Vec<Byte, W> next[n];
       UNROLL for (int k = 0; k < n / 2; ++k) {
-        next[2 * k] = shuffle_as<Zip<W / E, n, 0>, E, W>(v[k], v[k + n / 2]);
-        next[2 * k + 1] = shuffle_as<Zip<W / E, n, 1>, E, W>(v[k], v[k + n / 2]);
+        next[2 * k] = shuffle_as<Zip<W / E, kLane / E, 0>, E, W>(v[k], v[k + n / 2]);
+        next[2 * k + 1] = shuffle_as<Zip<W / E, kLane / E, 1>, E, W>(v[k], v[k + n / 2]);
       }
       UNROLL for (int k = 0; k < n; ++k) v[k] = next[k];
     }
@@ -93,29 +93,38 @@ INLINE void transpose_vectors(Get get, Put put) {
   }
 }
 
-// A tile of many rows. Vectors narrower than a line visit each line more than once, and by then the
-// rows may have evicted each other, so the rows are copied first. Lanes then change places as they
-// are loaded, which saves registers, and each row of the result is written at once.
+// A tile of many rows, which would outnumber the registers and evict each other. So it goes through
+// a buffer. On the way in, a few rows at a time become columns of 8 bytes. On the way out, lanes
+// change places as they are loaded, and two rows of the result are written whole.
 template <int E, int W, bool Fetches>
-INLINE void transpose_copied(const Byte* src, const Index* src_rows, Byte* dst,
-                             const Index* dst_rows) {
-  constexpr int parts = W / kVector, rows = W / E, n = kLane / E;
-  alignas(kLine) Byte copied[rows][W];
-  UNROLL for (int r = 0; r < rows; ++r) move<W>(copied[r], src + src_rows[r]);
-#pragma GCC unroll 1
-  for (int j = 0; j < rows; j += n) {
-    Vec<Byte> v[parts][n];
-    UNROLL for (int p = 0; p < parts; ++p) {
-      UNROLL for (int r = 0; r < n; ++r) v[p][r] = load_lanes(
-          [&](int lane) LAMBDA { return copied[p * kVector / E + lane * n + r] + j * E; });
-      transpose_within_lanes<E, kVector>(v[p]);
-    }
-    UNROLL for (int r = 0; r < n; ++r) {
-      Byte* const row = dst + dst_rows[j + r];
-      if (Fetches) prefetch<1>(row, kNextLine);
-      UNROLL for (int p = 0; p < parts; ++p) store(row + p * kVector, v[p][r]);
+INLINE void transpose_buffered(const Byte* src, const Index* src_rows, Byte* dst,
+                               const Index* dst_rows) {
+  constexpr int n = 8 / E, bands = W / 8;
+  alignas(kLine) Byte buffer[bands][n][W];
+  UNROLL for (int band = 0; band < bands; ++band, src_rows += n) {
+    UNROLL for (int at = 0; at < W; at += kVector) {
+      Vec<Byte> v[n];
+      UNROLL for (int r = 0; r < n; ++r) v[r] =
+          in_register(load<Vec<Byte>>(src + src_rows[r] + at));
+      transpose_within_lanes<E, kVector>(v);
+      UNROLL for (int r = 0; r < n; ++r) store(buffer[band][r] + at, v[r]);
     }
   }
+#pragma GCC unroll 1
+  for (int column = 0; column < W; column += kLane)
+    UNROLL for (int r = 0; r < n; ++r, dst_rows += 2) {
+      Vec<Byte> v[W / kVector][2];
+      UNROLL for (int p = 0; p < W / kVector; ++p) {
+        UNROLL for (int k = 0; k < 2; ++k) v[p][k] = load_lanes(
+            [&](int lane) LAMBDA { return buffer[p * kVector / 8 + 2 * lane + k][r] + column; });
+        transpose_within_lanes<8, kVector>(v[p]);
+      }
+      UNROLL for (int k = 0; k < 2; ++k) {
+        Byte* const row = dst + dst_rows[k];
+        if (Fetches) prefetch<1>(row, kNextLine);
+        UNROLL for (int p = 0; p < W / kVector; ++p) store(row + p * kVector, v[p][k]);
+      }
+    }
 }
 
 // W / E rows of W bytes on either side, in as many vector tiles as that takes.
@@ -156,7 +165,7 @@ NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out,
   for (; count--;
        src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
     if constexpr (kVector < kLine && W / E > 16) {
-      transpose_copied<E, W, Fetches>(src, in.rows, dst, out.rows);
+      transpose_buffered<E, W, Fetches>(src, in.rows, dst, out.rows);
     } else {
       transpose_tile<E, W, Fetches>(src, in.rows, dst, out.rows);
     }
