@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from memory import DataType
 from primitives.plan.normalise import merge
-from primitives.plan.steps import Action, Loop, Nest, Plan
+from primitives.plan.steps import Action, Loop, Nest, Plan, Run
 from primitives.plan.terms import Term, unpack
 
 Loops: TypeAlias = tuple[Loop, ...]
@@ -58,6 +58,18 @@ def shifted(nest: T, loop: Loop, steps: int) -> T:
     src, dst = x.src_offset + steps * loop.src, x.dst_offset + steps * loop.dst
     moved: T = x._replace(src_offset=src, dst_offset=dst, conversion=conversion)
     return moved
+
+
+def read_forwards(run: Run, loops: list[Loop]) -> tuple[Run, list[Loop]]:
+    """The same move, where each loop that walked its source downwards starts from its other end."""
+    turned = []
+    for loop in loops:
+        if loop.src < 0:
+            src, dst = (loop.size - 1) * loop.src, (loop.size - 1) * loop.dst
+            run = run._replace(src_offset=run.src_offset + src, dst_offset=run.dst_offset + dst)
+            loop = Loop(loop.size, -loop.src, -loop.dst)
+        turned.append(loop)
+    return run, turned
 
 
 def count(loops: Iterable[Loop]) -> int:

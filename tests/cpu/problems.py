@@ -126,6 +126,15 @@ def strides(rng):
     return ReorderDesc(src, _strided(rng, dims, target, order, (1, 1, 1, -1, 2)))
 
 
+def flips(rng):
+    """Transposes of a source that walks some dims backwards, in short rows and in long ones."""
+    dtype = rng.choice(_BY_SIZE)
+    dims = _dims(rng, rng.choice((2, 2, 3, 4)), dtype)
+    src = _strided(rng, dims, dtype, rng.sample(range(len(dims)), len(dims)), (1, -1, -1))
+    target = rng.choice(_COMMON) if dtype != "c128" and rng.random() < 0.25 else dtype
+    return ReorderDesc(src, _plain(rng, dims, target))
+
+
 def fills(rng):
     """A tensor with a border around it."""
     dtype = rng.choice(_BY_SIZE)
@@ -169,7 +178,7 @@ def formats(rng):
     return QuantizeDesc(wide, format, compute_scales=bool(format.name) or rng.random() < 0.8)
 
 
-_MOVES = runs, columns, transposes, slivers, set_conflicts, blocks, seams, strides, fills
+_MOVES = runs, columns, transposes, slivers, set_conflicts, blocks, seams, strides, flips, fills
 FAMILIES = {family.__name__: family for family in (*_MOVES, conversions, pixels, halves, formats)}
 
 

@@ -18,6 +18,7 @@ from memory import MemoryDesc, Quantization
 from primitives import ConcatDesc, ReorderDesc, SplitDesc
 from primitives.engines.cpu.engine import CpuEngine
 from primitives.engines.cpu.schedule.processor import Processor
+from primitives.engines.cpu.schedule.tiling import MAX_TILE
 from primitives.testing.arena import Arena
 from tests.cpu.fences import Fenced
 from tests.cpu.problems import FAMILIES, SEEDS, problem
@@ -262,10 +263,14 @@ def test_a_run_spills_only_onto_one_that_comes_later(widths, isa):
 
 
 @pytest.mark.parametrize("isa", ENGINES)
-def test_rows_that_crowd_a_set_are_written_by_way_of_the_staging_buffer(isa):
-    src = MemoryDesc((32768, 192), "u8")
-    op = ReorderDesc(src, MemoryDesc(src.dims, "u8", "ba"))
-    assert re.match(r"transpose[a-z ]*, copy", kernels(op, Processor(isa)))
+def test_rows_that_crowd_a_set_are_staged_unless_their_tiles_have_a_buffer(isa):
+    def is_staged(dtype):
+        src = MemoryDesc((8192, 192), dtype)
+        op = ReorderDesc(src, MemoryDesc(src.dims, dtype, "ba"))
+        return bool(re.match(r"transpose[a-z ]*, copy", kernels(op, Processor(isa))))
+
+    assert is_staged("f32")
+    assert is_staged("u8") == (isa == "avx512")
 
 
 def loop_groups(op, processor=None):
@@ -322,14 +327,15 @@ def test_a_broadcast_counts_once_against_the_cache():
     assert "stream" not in kernels(ReorderDesc(MemoryDesc(dst.dims, "f32", (0, 1)), dst), small)
 
 
-def test_with_narrow_vectors_a_few_runs_in_order_stream_later():
+def test_with_narrow_vectors_a_conversion_of_a_few_runs_in_order_streams_later():
     small = Processor("portable", last_level=1 << 20)
 
-    def streams(rows, columns):
+    def streams(rows, columns, dtype="s32"):
         src = MemoryDesc((rows, columns), "f32")
-        return "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f32", "ba")), small)
+        return "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, dtype, "ba")), small)
 
     assert not streams(8, 25_000)
+    assert streams(8, 25_000, "f32")
     assert streams(8, 100_000)
     assert streams(400, 500)
 
@@ -376,6 +382,40 @@ def test_a_remainder_does_not_crowd_a_transpose_out_of_the_buffer(isa):
     groups = loop_groups(op, Processor(isa, 32 << 10, 512 << 10, 32 << 20))
     methods = [step.method for group in groups for step in group.passes]
     assert methods.count("transpose") == methods.count("convert")
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_a_conversion_is_not_given_the_long_tile_of_its_narrow_remainder(isa):
+    src = MemoryDesc((1455, 258, 3, 3), "bf16")
+    op = ReorderDesc(src, MemoryDesc(src.dims, "f8_e4m3", "aBcd16b"))
+    groups = loop_groups(op, Processor(isa, 32 << 10, 512 << 10, 32 << 20))
+    largest = max(groups, key=lambda group: math.prod(group.counts) * group.row_bytes)
+    assert largest.tile * 256 * 9 * 2 <= MAX_TILE
+
+
+@pytest.mark.parametrize("isa", ENGINES)
+def test_a_flipped_row_is_transposed_in_one_pass(isa):
+    src = MemoryDesc((9000, 48), "bf16", (48, -1), offset=47)
+    (group,) = loop_groups(ReorderDesc(src, MemoryDesc(src.dims, "bf16", "ba")), Processor(isa))
+    assert [step.method for step in group.passes] == ["transpose"]
+
+
+@needs_avx2
+def test_the_more_runs_a_row_has_the_longer_they_must_be_to_go_row_by_row():
+    def is_tiled(sources, nbytes):
+        op = ConcatDesc([MemoryDesc((1024, nbytes), "u8")] * sources, 1)
+        return "tiles" in kernels(op, Processor("avx2"))
+
+    assert [is_tiled(n, 64) for n in (2, 16, 24)] == [False, False, True]
+    assert [is_tiled(n, 160) for n in (24, 40)] == [False, True]
+    assert not is_tiled(300, 256)
+
+
+@needs_avx2
+def test_small_matrices_are_woven_whole():
+    src = MemoryDesc((40_000, 3, 5), "f32")
+    (group,) = loop_groups(ReorderDesc(src, MemoryDesc(src.dims, "f32", "acb")), Processor("avx2"))
+    assert [(step.method, step.arguments[3]) for step in group.passes] == [("weave", 2)]
 
 
 @needs_avx2

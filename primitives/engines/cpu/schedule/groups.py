@@ -1,7 +1,4 @@
-"""Nests that walk the same loops become a loop group.
-
-Long runs are copied row by row. All else goes by tiles, each in the cheapest of a few ways.
-"""
+"""Nests that walk the same loops become a loop group. Long runs go by rows, the rest by tiles."""
 
 from __future__ import annotations
 
@@ -106,10 +103,10 @@ class Groups:
         tile = self._tiling.rows(counts, widths, max([nest.tile for nest in nests] or [1]))
         tiles, width = math.prod(counts) / tile, sum(widths)
         nests = [x if x.tile == tile else new(TiledNest, (*x[:-1], tile)) for x in nests]
-        if (streams := self.streaming) and self._traffic <= self._figures.streaming_in_order:
-            # Only if a tile writes more than a few runs. Rows that continue one another count once.
+        if (streams := self.streaming) and nests[0].conversion:
+            # One that writes a few runs streams later. Rows that continue one another count once.
             pieces = [count(x.inner if abs(x.shared[-1].dst) <= width else x.loops) for x in nests]
-            streams = sum(pieces) > 16
+            streams = sum(pieces) > 16 or self._traffic > self._figures.streaming_in_order
         # What a look saves on one of many tensors, it is likely to save on the others.
         work = TileWork(self.processor, self.choose, tiles * max(self._tensors / len(widths), 1))
         chain = work.of_nests(nests, streams) if nests else work.of_runs(runs, tile)
@@ -132,9 +129,9 @@ def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:
             nest = nest._replace(shared=alike[i]) if alike and alike[i] is not nest.shared else nest
             groups[nest.counts].append(nest)
     for group in groups.values():
-        # A conversion's own tile must fit too, or it finds no room for a second pass.
-        widths = [x.row_bytes * max(x.tile // 16 if x.conversion else 1, 1) for x in group]
-        yield from _parts(group, widths)
+        # A conversion must fit the group's longest tile, or it finds no room for a second pass.
+        longest = max([x.tile for x in group]) // 16 or 1
+        yield from _parts(group, [x.row_bytes * (longest if x.conversion else 1) for x in group])
 
 
 def _parts(items: Sequence[T], widths: list[int]) -> Iterator[list[T]]:

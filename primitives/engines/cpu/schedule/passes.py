@@ -14,7 +14,7 @@ from primitives.engines.cpu.schedule.nests import DST, SRC, TiledNest, dst_of, p
 from primitives.engines.cpu.schedule.processor import LINE
 from primitives.plan import Loop, Run
 from primitives.plan.formulas import is_fixed
-from primitives.plan.loops import ONCE, Loops, count, new
+from primitives.plan.loops import ONCE, Loops, count, new, read_forwards
 from primitives.plan.normalise import merge
 
 #: In the order of the native `Method`.
@@ -40,7 +40,9 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
     width, rows, loops, found = run.nbytes, tile[0], sorted(tile, key=dst_of, reverse=True), []
     if tile[1:] and width in _ELEMENTS and (sides := _sides(loops, rows, width)):
         rest, along, across = sides
-        roles = run, (order := rest + along + across), order.index(rows), len(along), len(across)
+        start, ahead = read_forwards(run, along)  # A flip becomes the order of the rows written.
+        order, at = rest + ahead + across, (rest + along + across).index(rows)
+        roles = start, order, at, len(along), len(across)
         for method, cost in _methods(along, across, rest, width, vector):
             found.append(new(Pass, (_METHODS[method], "transpose", (*roles, method), cost, None)))
         if width <= 4 and across[-1].src and count(along) >= 16 and count(across) >= 16:
@@ -60,7 +62,7 @@ def _sides(loops: list[Loop], rows: Loop, width: int) -> tuple[list[Loop], ...]:
     while ends:  # A loop that would continue both sides goes to the shorter one.
         end, side = ends.pop(0 if ends[0] < ends[-1] else -1)
         for at, loop in enumerate(sides[0]):
-            if loop[side] == end:
+            if loop[side] == end or (loop[side] == -end and loop is not rows and loop.dst != width):
                 sides[side].insert(0, sides[0].pop(at))
                 if loop is not rows:  # The last tile may have fewer, so no side goes on from them.
                     ends.append((end * loop.size, side))
@@ -75,16 +77,18 @@ def _methods(
     """The ways to transpose a batch of matrices, whose source rows the loops `across` count."""
     ins, outs, matrices = count(across), count(along), count(batch)
     short, long = (ins, outs) if ins < outs else (outs, ins)
-    n, calls = min(power_of_two(short), LINE // width), count(batch[:-1])
+    n, calls = min(power_of_two(short), square := LINE // width), count(batch[:-1])
     lane = LINE if vector == LINE else 16  # As far as a shuffle reaches.
     if short * width >= 16:
         vectors = matrices * -(-ins // n) * -(-outs // n) * n * max(n * width // vector, 1)
         shuffles = vectors * math.log2(min(n, vector // width))
         strips = matrices * (1 + short / n) / 2  # They run along the longer rows.
-        again = 4 * vectors * (lane < LINE and n < short < LINE // width)  # Two strips to a line.
+        again = 4 * vectors * (lane < LINE and n < short < square)  # Two strips to a line.
         # Narrow loads down the source's rows lose a line before they have used all of it.
         share = 1 / 2 if lane < LINE and ins >= outs and width > 1 else 1 / 4
-        lost = share * overflow(across, SRC, LINE // width) + overflow(along, DST, LINE // width)
+        # Tiles that go through a buffer write the lines of long rows once, and whole.
+        back = 1 / 8 if lane < LINE and width <= 2 and ins * width >= 8 * LINE else 1
+        lost = share * overflow(across, SRC, square) + back * overflow(along, DST, square)
         yield int(outs > ins), priced(again, 2 * vectors, shuffles, calls + strips, vectors * lost)
     if short * width < LINE and (vector == LINE or long * width >= 16):
         side, narrow = (DST, along) if ins < outs else (SRC, across)
@@ -165,11 +169,12 @@ def weaves(runs: Sequence[Run], loops: list[Loop], rows_at: int, vector: int) ->
         if row <= 16 * LINE and loads <= MAX_WINDOWS * lanes:
             sheets, ragged = count(outer), period * row < vector or repeat.size % period > 0
             n, entries = sheets * -(-repeat.size // period), count(outer[:-1]) * (1 + ragged)
-            turns = n / 32 * (depth > 0 and lanes > 1)  # Such a row's lanes take turns of 32 rows.
+            # The lanes of one run take turns within L1. Those of several each walk the whole tile.
+            turns, again = (n * row / 8192 * (lanes > 1), 0) if depth else (0, 2 * n * (lanes - 1))
             calls = 2 * lanes * (entries + sheets / 20 + turns)
             # Wide loads often straddle two lines. Narrow ones are only cheaper while they are few.
             moves = n * (lanes + (1.125 if window < LINE and loads <= 3 * lanes else 1.5) * loads)
-            cost = priced(2 * n * (lanes - 1), moves, n * loads, calls, n * loads * lost)
+            cost = priced(again, moves, n * loads, calls, n * loads * lost)
             plain = None if loops[1:] or runs[1:] else runs[0]
             yield new(Pass, ("weave", "weave", (runs, loops, rows_at, depth, period), cost, plain))
 

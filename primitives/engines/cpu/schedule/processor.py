@@ -28,7 +28,7 @@ class Figures(NamedTuple):
     row_block: int
     #: A job that reads and writes more than this would not leave its result in the cache anyway.
     streaming: int
-    #: Tiles that write a few runs in order wait for this, since their passes stall a stream.
+    #: Conversions that write a few runs in order wait for this, since their passes stall a stream.
     streaming_in_order: int
 
 
