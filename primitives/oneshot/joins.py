@@ -173,7 +173,7 @@ _processor = detect()
 _join, ascontiguousarray = native.join, native.ascontiguousarray
 native.set_up_joins(
     native.ISAS.index(_processor.isa),
-    *_processor.figures[:4],  # It has no tiles that stream.
+    *_processor.figures,
     share_bytes,
     _run_planned,
     _make_contiguous,

@@ -327,17 +327,23 @@ def test_a_broadcast_counts_once_against_the_cache():
     assert "stream" not in kernels(ReorderDesc(MemoryDesc(dst.dims, "f32", (0, 1)), dst), small)
 
 
-def test_with_narrow_vectors_a_conversion_of_a_few_runs_in_order_streams_later():
-    small = Processor("portable", last_level=1 << 20)
-
-    def streams(rows, columns, dtype="s32"):
-        src = MemoryDesc((rows, columns), "f32")
-        return "stream" in kernels(ReorderDesc(src, MemoryDesc(src.dims, dtype, "ba")), small)
-
-    assert not streams(8, 25_000)
-    assert streams(8, 25_000, "f32")
-    assert streams(8, 100_000)
-    assert streams(400, 500)
+@pytest.mark.parametrize("isa", ENGINES)
+@pytest.mark.parametrize("skew", [0, 16, 1, 60])
+@pytest.mark.parametrize(
+    ("dtype", "rows"), [("u2", 32), ("u2", 64), ("u4", 16), ("u4", 48), ("u8", 8)]
+)
+def test_a_few_long_rows_stream_straight_from_their_transpose(dtype, rows, skew, isa):
+    src = np.random.default_rng(rows).integers(0, np.iinfo(dtype).max, (3, rows, 5003), dtype)
+    room = Fenced(MemoryDesc(src.shape, src.dtype, "acb"))
+    dst = room.place(np.zeros(src.nbytes, np.uint8), skew)
+    engine = CpuEngine(processor=Processor(isa, last_level=1 << 18))
+    primitive = ReorderDesc(MemoryDesc.from_array(src), dst.desc).init(engine).build()
+    for group in primitive.kernel._groups:
+        assert group.streaming
+        assert [step.method for step in group.passes] == ["transpose"]
+    primitive.execute(src, dst)
+    assert np.array_equal(np.asarray(dst), src)
+    assert room.margins_are_untouched
 
 
 def test_a_narrowing_streams_only_out_of_order():

@@ -103,19 +103,15 @@ class Groups:
         tile = self._tiling.rows(counts, widths, max([nest.tile for nest in nests] or [1]))
         tiles, width = math.prod(counts) / tile, sum(widths)
         nests = [x if x.tile == tile else new(TiledNest, (*x[:-1], tile)) for x in nests]
-        if (streams := self.streaming) and nests[0].conversion:
-            # One that writes a few runs streams later. Rows that continue one another count once.
-            pieces = [count(x.inner if abs(x.shared[-1].dst) <= width else x.loops) for x in nests]
-            streams = sum(pieces) > 16 or self._traffic > self._figures.streaming_in_order
         # What a look saves on one of many tensors, it is likely to save on the others.
         work = TileWork(self.processor, self.choose, tiles * max(self._tensors / len(widths), 1))
-        chain = work.of_nests(nests, streams) if nests else work.of_runs(runs, tile)
+        chain = work.of_nests(nests, self.streaming) if nests else work.of_runs(runs, tile)
         copies = int(_COPIED_PER_CYCLE * work.cycles / int(tile * width))
         weighed = width * (1 + copies) if self._traffic < 1 << 48 else width  # It must fit 64 bits.
         # Unless it is staged, a tile may be longer. The planes of columns still fit the buffer.
         if not work.used and tile < counts[-1]:
             tile *= power_of_two(min(int(tiles) // 16, 4, 2 * MAX_TILE // (tile * width)))
-        self.add(LoopGroup(counts, weighed, tile, streams, chain, work.choices), slots)
+        self.add(LoopGroup(counts, weighed, tile, self.streaming, chain, work.choices), slots)
 
 
 def _grouped(nests: list[TiledNest]) -> Iterator[list[TiledNest]]:

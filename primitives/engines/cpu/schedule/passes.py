@@ -40,9 +40,8 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
     width, rows, loops, found = run.nbytes, tile[0], sorted(tile, key=dst_of, reverse=True), []
     if tile[1:] and width in _ELEMENTS and (sides := _sides(loops, rows, width)):
         rest, along, across = sides
-        start, ahead = read_forwards(run, along)  # A flip becomes the order of the rows written.
-        order, at = rest + ahead + across, (rest + along + across).index(rows)
-        roles = start, order, at, len(along), len(across)
+        start, along = read_forwards(run, along)  # A flip becomes the order of the rows written.
+        roles = start, (order := rest + along + across), order.index(rows), len(along), len(across)
         for method, cost in _methods(along, across, rest, width, vector):
             found.append(new(Pass, (_METHODS[method], "transpose", (*roles, method), cost, None)))
         if width <= 4 and across[-1].src and count(along) >= 16 and count(across) >= 16:

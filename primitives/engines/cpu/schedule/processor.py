@@ -18,7 +18,7 @@ _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
 
 class Figures(NamedTuple):
-    """How the scheduler copies plain runs. The one-shot concat is given all but the last."""
+    """How the scheduler copies plain runs. The one-shot concat is given the same."""
 
     #: Up to this many runs in all go row by row, since no choice saves what it costs to make.
     few_runs: int
@@ -28,8 +28,6 @@ class Figures(NamedTuple):
     row_block: int
     #: A job that reads and writes more than this would not leave its result in the cache anyway.
     streaming: int
-    #: Conversions that write a few runs in order wait for this, since their passes stall a stream.
-    streaming_in_order: int
 
 
 class Processor(NamedTuple):
@@ -54,9 +52,8 @@ class Processor(NamedTuple):
         long = [
             LINE if n <= few else min(n * (LINE if splices else 6), 4 * LINE) for n in range(64)
         ]
-        streaming = _SHARE if (crowded := self.last_level > _CROWDED) else self.last_level * 7 // 8
-        later = 1 if splices or crowded else 3  # Narrow vectors make the passes long.
-        return Figures(256, tuple(long), row_block, streaming, later * streaming)
+        streaming = _SHARE if self.last_level > _CROWDED else self.last_level * 7 // 8
+        return Figures(256, tuple(long), row_block, streaming)
 
 
 def detect(caches: Path = _CACHES) -> Processor:

@@ -70,10 +70,15 @@ def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[P
     for row in side_by_side(nests, _written):
         head, width = row[0], sum([_written(x)[2] for x in row]) if row[1:] else row[0].width(DST)
         loops = (whole := head._replace(inner=()) if row[1:] else head).loops
-        strides, end = _lay_out(loops, _order(loops, range(len(loops)), DST), width, used)
+        strides, end = _lay_out(loops, order := _order(loops, range(len(loops)), DST), width, used)
         # To narrow in order is faster unstaged: there is little to write, and the reads go on.
         _, wide, narrow, _, _ = head.run
         direct = wide > narrow and all(x.src * narrow == x.dst * wide for x in loops)
+        if order[1:] and not head.conversion and width in (2, 4, 8, 16):
+            # A few long rows that transpose into whole lines stream straight from their kernel.
+            few, long = loops[order[0]], loops[order[1]]
+            direct = few.dst == long.src == width and long.dst == few.size * width
+            direct &= long.dst % LINE == 0 and few.size <= 64 and long.size * width >= 8 * LINE
         if direct or _stretch(width, loops) < LINE or end > STAGING_BYTES:
             writers += row
             continue

@@ -98,6 +98,7 @@ struct Transposition {
   Method method;
   Loop batch;
   std::uintptr_t src_end;  // how far a load may go past the source's rows, or 0 for not at all
+  bool streaming = false;  // whether tiles of whole lines bypass the cache
 };
 
 // One destination vector, gathered again and again from windows that slide over the sources.

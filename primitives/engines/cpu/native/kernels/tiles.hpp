@@ -131,6 +131,8 @@ INLINE void transpose_buffered(const Byte* src, const Index* src_rows, Byte* dst
 template <int E, int W, bool Fetches>
 INLINE void transpose_tile(const Byte* src, const Index* src_rows, Byte* dst,
                            const Index* dst_rows) {
+  if constexpr (kVector < kLine && W / E > 16)
+    return transpose_buffered<E, W, Fetches>(src, src_rows, dst, dst_rows);
   constexpr int width = min(W, kVector), n = width / E;
   using V = Vec<Byte, width>;
 #pragma GCC unroll 1
@@ -163,12 +165,21 @@ NOINLINE void transpose_strip(const Byte* src, Byte* dst, Cursor in, Cursor out,
     if (fetches_output()) return transpose_strip<E, W, true>(src, dst, in, out, count);
   }
   for (; count--;
+       src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step)
+    transpose_tile<E, W, Fetches>(src, in.rows, dst, out.rows);
+}
+
+// The same, where each row of a tile is a line of the destination. Lines stream one after another.
+template <int E>
+NOINLINE void stream_strip(const Byte* src, Byte* dst, Cursor in, Cursor out, Index count) {
+  constexpr int n = kLine / E;
+  alignas(kLine) Byte lines[n * kLine];
+  Index starts[n];
+  for (int r = 0; r < n; ++r) starts[r] = r * kLine;
+  for (; count--;
        src += in.step, dst += out.step, in.rows += in.rows_step, out.rows += out.rows_step) {
-    if constexpr (kVector < kLine && W / E > 16) {
-      transpose_buffered<E, W, Fetches>(src, in.rows, dst, out.rows);
-    } else {
-      transpose_tile<E, W, Fetches>(src, in.rows, dst, out.rows);
-    }
+    transpose_tile<E, kLine, false>(src, in.rows, lines, starts);
+    for (int r = 0; r < n; ++r) stream_line(dst + out.rows[r], lines + starts[r]);
   }
 }
 

@@ -15,8 +15,11 @@ void walk_tiles(const Transposition& t, const Byte* src, Byte* dst, Rows is, Row
   constexpr Index n = W / E;
   const bool along_j = t.method == Method::along_src;
   const auto strip = [&](Index i, Index j, Index count) {
-    transpose_strip<E, W>(src + i * is.stride + j * E, dst + j * js.stride + i * E,
-                          cursor<E, W>(is, i, !along_j), cursor<E, W>(js, j, along_j), count);
+    const bool streams =
+        W == kLine && t.streaming && js.in_phase && !within_line(dst + offset(js, j) + i * E);
+    const auto kernel = streams ? stream_strip<E> : transpose_strip<E, W>;
+    kernel(src + i * is.stride + j * E, dst + j * js.stride + i * E, cursor<E, W>(is, i, !along_j),
+           cursor<E, W>(js, j, along_j), count);
   };
   (along_j ? i_grid : j_grid).stretches(n, [&](Index first, Index strips) {
     for (Index a = first; a < first + strips * n; a += n)
@@ -45,7 +48,7 @@ void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
     return rows.in_phase && head % E == 0 ? head / E : -1;
   };
   const Index i_head = head_of(dst, t.js), j_head = head_of(src, t.is);
-  const Grid is{0, ni, i_head > 0 && ni >= kLong ? i_head : 0};
+  const Grid is{0, ni, i_head > 0 && (ni >= kLong || t.streaming) ? i_head : 0};
   const Grid js{0, nj, j_head > 0 && nj >= kLong ? j_head : 0};
 
   Index offsets[n];

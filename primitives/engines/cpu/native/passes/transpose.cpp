@@ -48,7 +48,9 @@ class TransposePass : public InnerTilePass {
  public:
   TransposePass(LoopGroup& group, const Run& run, const InnerTile& inner, std::size_t along,
                 std::size_t across, Method method)
-      : InnerTilePass(group, run, inner, run.nbytes), method_(method) {
+      : InnerTilePass(group, run, inner, run.nbytes),
+        method_(method),
+        streaming_(group.streaming && run.dst >= 0) {
     check_width(run.nbytes);
     const std::size_t depth = inner_.loops.size();
     require(along <= depth && across <= depth - along, "an inner tile is malformed");
@@ -65,9 +67,9 @@ class TransposePass : public InnerTilePass {
     loops[inner_.rows_at].size = tile.rows;
     const bool batches = batch_;
     each(loops, batch_ - batches, {tile.src(run_), tile.dst(run_), 0, 0}, [&](const Position& at) {
-      tile.group.kernels.transpose({at.src, at.dst, is_.rows(tile), js_.rows(tile),
-                                    tile.tables.nelems[run_], method_,
-                                    batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_)});
+      tile.group.kernels.transpose(
+          {at.src, at.dst, is_.rows(tile), js_.rows(tile), tile.tables.nelems[run_], method_,
+           batches ? loops[batch_ - 1] : kOnce, tile.src_end(run_), streaming_});
     });
   }
 
@@ -94,6 +96,7 @@ class TransposePass : public InnerTilePass {
   }
 
   const Method method_;
+  const bool streaming_;
   std::size_t batch_;
   Side is_, js_;
 };
