@@ -346,6 +346,11 @@ def test_a_few_long_rows_stream_straight_from_their_transpose(dtype, rows, skew,
     assert room.margins_are_untouched
 
 
+def test_a_splat_into_whole_lines_streams_from_the_buffer():
+    src, small = MemoryDesc((20_000, 64), "f32", (1, 0)), Processor("portable", last_level=1 << 16)
+    assert kernels(ReorderDesc(src, MemoryDesc(src.dims, "f32")), small).startswith("weave, stream")
+
+
 def test_a_narrowing_streams_only_out_of_order():
     src, small = MemoryDesc((2048, 2048), "f32"), Processor("portable", last_level=1 << 20)
     assert "stream" not in kernels(ReorderDesc(src, MemoryDesc(src.dims, "f16")), small)

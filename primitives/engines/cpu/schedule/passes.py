@@ -55,7 +55,7 @@ def one_pass(run: Run, tile: list[Loop], vector: int) -> list[Pass]:
 
 
 def _sides(loops: list[Loop], rows: Loop, width: int) -> tuple[list[Loop], ...]:
-    """The batch, the loops that are contiguous in the source, and those in the destination."""
+    """The batch, and the loops that are contiguous on each side. The source's may be flipped."""
     sides: tuple[list[Loop], ...] = loops.copy(), [], []
     ends = [(width, SRC), (width, DST)]
     while ends:  # A loop that would continue both sides goes to the shorter one.

@@ -47,11 +47,10 @@ class Processor(NamedTuple):
     @functools.cache  # noqa: B019, since there are few processors.
     def figures(self) -> Figures:
         splices = self.isa == "avx512"  # Its masks join short runs into whole lines.
-        few, row_block = (native.FEW_STREAMS, self.l1 // 2) if splices else (16, self.l1 // 8)
-        # Beyond as few as the prefetcher follows, each further run asks for longer ones.
-        long = [
-            LINE if n <= few else min(n * (LINE if splices else 6), 4 * LINE) for n in range(64)
-        ]
+        row_block = self.l1 // (2 if splices else 8)
+        # Among as few runs as the prefetcher follows a line will do. Each further one adds bytes.
+        few, each = (native.FEW_STREAMS, LINE) if splices else (16, 6)
+        long = [LINE if n <= few else min(n * each, 4 * LINE) for n in range(64)]
         streaming = _SHARE if self.last_level > _CROWDED else self.last_level * 7 // 8
         return Figures(256, tuple(long), row_block, streaming)
 

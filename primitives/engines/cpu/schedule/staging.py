@@ -74,10 +74,10 @@ def streamed(nests: list[TiledNest], used: int) -> tuple[list[TiledNest], list[P
         # To narrow in order is faster unstaged: there is little to write, and the reads go on.
         _, wide, narrow, _, _ = head.run
         direct = wide > narrow and all(x.src * narrow == x.dst * wide for x in loops)
-        if order[1:] and not head.conversion and width in (2, 4, 8, 16):
-            # A few long rows that transpose into whole lines stream straight from their kernel.
+        if order[1:] and not head.conversion and width in (2, 4, 8, 16):  # Bytes take too long.
+            # So is a transpose of a few long rows into whole lines, which streams them by itself.
             few, long = loops[order[0]], loops[order[1]]
-            direct = few.dst == long.src == width and long.dst == few.size * width
+            direct = few.dst == long.src == width and long.dst == few.size * width and few.src != 0
             direct &= long.dst % LINE == 0 and few.size <= 64 and long.size * width >= 8 * LINE
         if direct or _stretch(width, loops) < LINE or end > STAGING_BYTES:
             writers += row

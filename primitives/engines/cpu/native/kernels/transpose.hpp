@@ -37,8 +37,9 @@ void transpose_elements(const Transposition& t, const Byte* src, Byte* dst, Grid
 }
 
 // Loads and stores that straddle lines cost a third of the speed, and NumPy's arrays start 16
-// bytes into a line. So long rows shift their tiles. Short rows that adjoin do too: the line where
-// one ends and the next begins is a *seam*, and the seams are a small transposition of their own.
+// bytes into a line. So long rows shift their tiles, as do any that stream. Short rows that adjoin
+// do too: the line where one ends and the next begins is a *seam*, and the seams are a small
+// transposition of their own.
 template <int E>
 void transpose_lines(const Transposition& t, const Byte* src, Byte* dst) {
   constexpr Index n = kLine / E, kLong = 8 * n;

@@ -96,7 +96,7 @@ class TransposePass : public InnerTilePass {
   }
 
   const Method method_;
-  const bool streaming_;
+  const bool streaming_;  // in a streaming loop group, unless the scheduler has staged the tile
   std::size_t batch_;
   Side is_, js_;
 };
