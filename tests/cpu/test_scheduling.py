@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 
 from memory import MemoryDesc, Quantization
-from primitives import ConcatDesc, ReorderDesc, SplitDesc
+from primitives import ConcatDesc, Format, ReorderDesc, SplitDesc, dequantize, quantize
 from primitives.engines.cpu.engine import CpuEngine
 from primitives.engines.cpu.schedule.processor import Processor
 from primitives.engines.cpu.schedule.tiling import MAX_TILE
@@ -409,6 +409,14 @@ def test_a_flipped_row_is_transposed_in_one_pass(isa):
     src = MemoryDesc((9000, 48), "bf16", (48, -1), offset=47)
     (group,) = loop_groups(ReorderDesc(src, MemoryDesc(src.dims, "bf16", "ba")), Processor(isa))
     assert [step.method for step in group.passes] == ["transpose"]
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(-1, 1), (1, -1), (-1, -1)])
+def test_a_low_bit_transpose_may_flip_either_side(rows, columns):
+    x = np.random.default_rng(0).standard_normal((4, 64), np.float32).T[::rows, ::columns]
+    codes = quantize(x, Format("s8", (-1,)))
+    expected = dequantize(quantize(x.copy(), Format("s8", (-1,))))
+    assert np.array_equal(dequantize(codes, out=x), expected)
 
 
 @needs_avx2

@@ -61,7 +61,7 @@ def _sides(loops: list[Loop], rows: Loop, width: int) -> tuple[list[Loop], ...]:
     while ends:  # A loop that would continue both sides goes to the shorter one.
         end, side = ends.pop(0 if ends[0] < ends[-1] else -1)
         for at, loop in enumerate(sides[0]):
-            if loop[side] == end or (loop[side] == -end and loop is not rows and loop.dst != width):
+            if loop[side] == end or (side == SRC and loop.src == -end and loop is not rows):
                 sides[side].insert(0, sides[0].pop(at))
                 if loop is not rows:  # The last tile may have fewer, so no side goes on from them.
                     ends.append((end * loop.size, side))
