@@ -42,7 +42,7 @@ test-all: $(VENV)/.built $(VENV)/.with-test $(VENV)/.with-everything
 # The kernels' tests on a build by Clang, which has an environment of its own.
 test-clang:
 	@$(MAKE) --no-print-directory VENV=$(VENV)/clang CXX=clang++ test \
-	  ARGS="$(addprefix tests/cpu/test_,builder.py runtime_dims.py scheduling.py) $(ARGS)"
+	  ARGS="$(addprefix tests/cpu/test_,builder.py choices.py runtime_dims.py scheduling.py) $(ARGS)"
 	grep 'COMPILER_ID ".*Clang"' $(VENV)/clang/build/CMakeFiles/*/CMakeCXXCompiler.cmake
 
 # The pool under ThreadSanitizer, whose runtime fails to start where addresses vary too widely.
